@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -391,7 +392,6 @@ def is_wrong_in(target, model, rng):
         ("tflite-micro", "PRELU", "int16", [(1e-3, 0)] * 3, {}),
         ("tflite-micro", "ADD", "int32", [None] * 3, {"fused_activation_function": "RELU"}),
         ("tflite-micro", "DIV", "int8", [(0.01, 0), (0.1, 0), (0.1, 0)], {}),
-        ("tflite", "LESS", "int16", [(0.01, 0), (0.1, 0), None], {}),
         ("tflite", "HARD_SWISH", "int8", [(1, 0), (1e-3, 0)], {}),
         ("tflite", "SUB", "int16", [(0.5, 0), (0.25, 0), (1, 0)], {"pot_scale_int16": True}),
     ],
@@ -401,6 +401,13 @@ def test_target_faults_are_true(target, name, dtype, quants, options, rng):
     model = single(name, [((2000,), dtype, quant) for quant in inputs], output, **options)
     assert target_errors(model, target)
     assert is_wrong_in(target, model, rng)
+
+
+def test_int16_scales_of_comparisons_are_ignored_by_older_litert(rng):
+    model = single("LESS", [((2000,), "int16", Quantization(scale)) for scale in (0.01, 0.1)])
+    assert target_errors(model, "tflite")
+    is_wrong = is_wrong_in("tflite", model, rng)
+    assert is_wrong == (tuple(map(int, version("ai-edge-litert").split(".")[:2])) < (2, 5))
 
 
 @pytest.mark.parametrize("name", [*BINARY, "BITWISE_XOR", "RIGHT_SHIFT", "LOGICAL_AND"])

@@ -47,7 +47,7 @@ def test_shuffled_integer_weights(batch):
     assert_matches(model, litert_reference, rng)
 
 
-@pytest.mark.parametrize("quant", [None, Quantization(0.1, 3)], ids=["plain", "quantized"])
+@pytest.mark.parametrize("quant", [None, Quantization(0.1)], ids=["plain", "quantized"])
 @pytest.mark.parametrize("is_constant", [False, True])
 def test_batch_matmul_gives_int32_sums_of_codes(quant, is_constant):
     rng, net = np.random.default_rng(0), Builder()
@@ -59,6 +59,16 @@ def test_batch_matmul_gives_int32_sums_of_codes(quant, is_constant):
     model = net.model(net.add("BATCH_MATMUL", x, weights, dtype="int32", adj_y=True))
     assert_matches(model, litert_reference, rng)
     assert not ringlet.verify(model, target="tflite")
+
+
+def test_int32_sums_ignore_zero_points_which_litert_refuses():
+    rng, net = np.random.default_rng(0), Builder()
+    x, y = (net.input([5, 37], "int8", Quantization(0.1, 3)) for _ in range(2))
+    model = net.model(net.add("BATCH_MATMUL", x, y, dtype="int32", adj_y=True))
+    left, right = (random_values(rng, (5, 37), "int8") for _ in range(2))
+    (sums,) = ringlet.compile(model).run(left, right)
+    assert np.array_equal(sums, left.astype(int) @ right.astype(int).T)
+    assert {each.code for each in ringlet.verify(model, target="tflite")} == {"target"}
 
 
 def blockwise(rng, net, rows, block_size=32):

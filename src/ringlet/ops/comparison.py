@@ -42,7 +42,7 @@ class Comparison(Binary):
     runtimes = Runtimes(
         litert="float32 float16 int8 uint8 int16 int32 int64", micro="float32 int8 int32 int64"
     )
-    # Whether LiteRT heeds the scales of int16.
+    # Whether LiteRT heeded the scales of int16 before version 2.5.
     is_int16_scaled: ClassVar[bool] = False
 
     @property
@@ -67,7 +67,7 @@ class Comparison(Binary):
             return
         if self.left.dtype is INT16 and not self.is_int16_scaled:
             if not same_parameters(self.left, self.right):
-                found = f"has {self.right.quant}; {target} assumes left's {self.left.quant}"
+                found = f"has {self.right.quant}; LiteRT before 2.5 assumes {self.left.quant}"
                 yield self.right.fault("target", found, "give both the same")
         elif not self._is_resolved:
             found = f"{target} takes values less than 1/256 apart for equal; Ringlet does not"

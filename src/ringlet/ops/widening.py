@@ -122,6 +122,12 @@ class IntegerBatchMatMul(BatchMatMul):
     def describes(node: Node) -> bool:
         return _widens(node, DType.INT32)
 
+    def unsupported_forms(self, target: str) -> Iterator[tuple[Operand, str]]:
+        yield from super().unsupported_forms(target)
+        for operand in (self.input, self.weights):
+            if operand.quant and operand.quant.zero_points.any():
+                yield operand, "has a zero point under int32 sums"
+
     @cached_property
     def filter(self) -> Values:
         return self.weights.data if self.weights.is_constant else self.weights
