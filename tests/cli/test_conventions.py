@@ -3,17 +3,20 @@
 import os
 import pkgutil
 import re
+import shlex
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 
 import ringlet
 from ringlet import Builder, Quantization
 from ringlet.cli import commands
+from ringlet.cli.program import program
 
 COMMANDS = [each.name.replace("_", "-") for each in pkgutil.iter_modules(commands.__path__)]
 PROGRAM = [sys.executable, "-m", "ringlet"]
@@ -57,7 +60,15 @@ def contents():
         ("bench net.tflite --seconds nan", 2, "seconds"),
         ("verify net.tflite --target onnx --json", 2, "tflite-micro"),
         ("set-parameters int8.tflite --force x=1 -o out.tflite", 2, "zero point"),
-        ("verfy net.tflite", 2, "verfy"),
+        ("verfy net.tflite", 2, 'did you mean "verify"'),
+        ("net.tflite", 2, "ringlet inspect net.tflite"),
+        ("verify net.tflite --stirct", 2, "--strict"),
+        ("run net.tflite test.npz", 2, "for example: ringlet run"),
+        ("bench net.tflite --threads many", 2, "--threads"),
+        ("completion csh", 2, "zsh"),
+        ("verify net.tflite --dtype input_type", 2, "--dtype is 'input_type'"),
+        (f"{QUANTIZE} -o out.tflite --shape absent=1,8,8,1", 2, "--shape"),
+        ("run net.tflite -d data_format", 1, "data_format"),
     ],
 )
 def test_failures_explain_themselves_and_change_no_file(cli, line, status, words):
@@ -104,9 +115,22 @@ def test_names_from_a_model_stay_text(cli, line):
 def test_every_command_has_help_and_a_place_in_the_manual(cli, command):
     outcome = cli(f"{command} --help")
     assert outcome.status == 0
-    assert f"ringlet {command}" in outcome.out.partition("\n")[2] or command == "demo"
+    assert f"ringlet {command}" in outcome.out.partition("Example")[2]
     assert re.search(rf"^  {command} .*\.$(?<!\.\.\.)", cli("--help").out, re.MULTILINE)
     assert f"`{command}`" in (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_examples_in_help_have_flags_that_exist(command):
+    context = click.Context(program)
+    for example in program.get_command(context, command).examples:
+        _, name, *arguments = shlex.split(re.split(" [|>] ", example)[0])
+        assert program.get_command(context, name).make_context(name, arguments).params
+
+
+def test_help_is_a_command_too(cli):
+    assert cli("help verify") == cli("verify --help")
+    assert cli("help").out == cli("--help").out == cli("").err
 
 
 def test_version(cli):
@@ -116,7 +140,7 @@ def test_version(cli):
 def test_help_imports_nothing_heavy():
     line = [sys.executable, "-X", "importtime", *PROGRAM[1:], "--help"]
     imports = subprocess.run(line, capture_output=True, text=True, check=True).stderr
-    assert "typer" in imports
+    assert "click" in imports
     assert not re.search(r"\| +(numpy|rich|llvmlite)$", imports, re.MULTILINE)
 
 

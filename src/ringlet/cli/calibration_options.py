@@ -6,9 +6,11 @@ import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from ringlet.cli.flag_groups import flag_group
-from ringlet.cli.options import Shapes, flag, input_shapes
+from ringlet.cli.flags import flag, flag_group
+from ringlet.cli.options import Shapes, input_shapes
 from ringlet.errors import OptionError
+
+_METHODS = ("minmax", "percentile", "moving_average")
 
 Data = Annotated[
     list[str] | None,
@@ -43,10 +45,11 @@ def paths_of(*data: Path | dict[str, Path] | None) -> list[Path | None]:
     return [path for each in data for path in (each.values() if isinstance(each, dict) else [each])]
 
 
-@flag_group("calibration")
+@flag_group("calibration", "Calibration")
 def calibrates(
     method: Annotated[
-        str | None, flag(metavar="NAME", help="minmax, percentile or moving_average.")
+        str | None,
+        flag(metavar="NAME", help="minmax, percentile or moving_average.", offers=_METHODS),
     ] = None,
     min_percentile: Annotated[
         float | None, flag(metavar="P", help="Of the samples' minima. [default: 1]")

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from ringlet.cli.flag_groups import flag_group
-from ringlet.cli.options import flag, numbers
+from ringlet.cli.flags import flag, flag_group
+from ringlet.cli.options import numbers
 
 if TYPE_CHECKING:
     from ringlet.data import DataOptions
 
+_FORMATS = ("npy", "npz", "hdf5", "csv", "list", "directory", "binary")
+_FILTERS = ("bilinear", "nearest", "bicubic", "lanczos", "box")
 
-@flag_group("reading")
+
+@flag_group("reading", "Reading data")
 def reads_data(
     data_format: Annotated[
         str | None,
-        flag(metavar="FORMAT", help="npy, npz, hdf5, csv, list, directory or binary."),
+        flag(
+            metavar="FORMAT",
+            help="npy, npz, hdf5, csv, list, directory or binary.",
+            offers=_FORMATS,
+        ),
     ] = None,
     limit: Annotated[int | None, flag(metavar="N", help="Read only the first N samples.")] = None,
     mean: Annotated[
@@ -25,7 +32,12 @@ def reads_data(
         str | None, flag(metavar="S[,S..]", help="For images, 255 gives values from 0 to 1.")
     ] = None,
     resize: Annotated[
-        str, flag(metavar="FILTER", help="bilinear (default), nearest, bicubic, lanczos or box.")
+        str,
+        flag(
+            metavar="FILTER",
+            help="bilinear (default), nearest, bicubic, lanczos or box.",
+            offers=_FILTERS,
+        ),
     ] = "bilinear",
     crop: Annotated[
         float | None, flag(metavar="SHARE", help="Keep this share of each image's centre.")

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
-
+from ringlet.cli import offers
+from ringlet.cli.flags import argument, flag
 from ringlet.errors import FileError, OptionError
 from ringlet.text import one_of, printable
 
@@ -17,14 +17,7 @@ if TYPE_CHECKING:
 
 MODEL_SUFFIXES = (".tflite", ".circle")
 
-
-def flag(*names: str, help: str, metavar: str | None = None) -> Any:
-    return Option(*names, help=help, metavar=metavar, show_default=False)
-
-
-ModelPath = Annotated[
-    Path, Argument(metavar="MODEL", help="A .tflite or .circle file.", readable=False)
-]
+ModelPath = Annotated[Path, argument("MODEL", "A .tflite or .circle file, or an nnpackage.")]
 ModelOutput = Annotated[
     Path, flag("--output", "-o", metavar="FILE", help="The model to write: .tflite or .circle.")
 ]
@@ -33,7 +26,9 @@ RangesOutput = Annotated[
 ]
 Json = Annotated[bool, flag("--json", help="Print the report as JSON.")]
 
-Dtype = Annotated[str | None, flag(metavar="TYPE", help="int8, int16x8, uint8 or int16.")]
+Dtype = Annotated[
+    str | None, flag(metavar="TYPE", help="int8, int16x8, uint8 or int16.", offers=offers.SCHEMES)
+]
 Granularity = Annotated[
     str | None, flag(metavar="channel|layer", help="What has a weight scale of its own.")
 ]
@@ -53,27 +48,47 @@ Layers = Annotated[
     ),
 ]
 InputType = Annotated[
-    str | None, flag(metavar="TYPES", help="float32, int8, uint8 or int16; or one for each input.")
+    str | None,
+    flag(
+        metavar="TYPES",
+        help="float32, int8, uint8 or int16; or one for each input.",
+        offers=offers.PORT_TYPES,
+    ),
 ]
-OutputType = Annotated[str | None, flag(metavar="TYPES", help="The same for the outputs.")]
+OutputType = Annotated[
+    str | None, flag(metavar="TYPES", help="The same for the outputs.", offers=offers.PORT_TYPES)
+]
 
 Threads = Annotated[int, flag(metavar="N", help="Threads that share an inference. [default: 1]")]
 Isa = Annotated[
-    str | None, flag(metavar="NAME", help="Force a lower instruction set, such as avx2.")
+    str | None,
+    flag(metavar="NAME", help="Force a lower instruction set, such as avx2.", offers=offers.isas),
 ]
 Core = Annotated[
     str | None,
-    flag("--target", metavar="CORE", help="Use an emulated cortex-m4 or cortex-m55 instead."),
+    flag(
+        "--target",
+        metavar="CORE",
+        help="Use an emulated cortex-m4 or cortex-m55 instead.",
+        offers=offers.CORES,
+    ),
 ]
 Ram = Annotated[int | None, flag(metavar="BYTES", help="The most RAM for an exported model.")]
 Device = Annotated[
-    str, flag(metavar="NAME", help="cpu, opencl, or one of `ringlet devices`. [default: cpu]")
+    str,
+    flag(
+        metavar="NAME",
+        help="cpu, opencl, or one of `ringlet devices`. [default: cpu]",
+        offers=("cpu", "opencl"),
+    ),
 ]
 Half = Annotated[bool, flag("--half", help="With OpenCL, keep floats in half precision.")]
 Layout = Annotated[
     str | None, flag(metavar="nchw|nhwc", help="That of your images, whichever the model has.")
 ]
-Signature = Annotated[str | None, flag(metavar="NAME", help="The entry point to use.")]
+Signature = Annotated[
+    str | None, flag(metavar="NAME", help="The entry point to use.", offers=offers.signatures)
+]
 Shapes = Annotated[
     list[str] | None,
     flag(

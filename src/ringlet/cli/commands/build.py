@@ -3,14 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
-
 from ringlet.cli import options
-from ringlet.cli.options import flag
+from ringlet.cli.flags import argument, flag
 
 
 def command(
-    config: Annotated[Path, Argument(metavar="CFG", help="An onecc file.", readable=False)],
+    config: Annotated[Path, argument("CFG", "An onecc file.")],
     dry_run: Annotated[
         bool, flag("--dry-run", help="Check the file and list its steps, but run none.")
     ] = False,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from ringlet.cli import options
+from ringlet.cli import offers, options
 from ringlet.cli.calibration_options import Data, calibrates, data_sets, paths_of
 from ringlet.cli.data_options import reads_data
-from ringlet.cli.options import flag
+from ringlet.cli.flags import flag
 from ringlet.cli.saving import save_ranges
 from ringlet.errors import OptionError
 
@@ -22,7 +22,12 @@ def command(
     output: options.RangesOutput,
     data: Data = None,
     dtype: Annotated[
-        str | None, flag(metavar="TYPE", help="The scheme that the ranges are for. [default: int8]")
+        str | None,
+        flag(
+            metavar="TYPE",
+            help="The scheme that the ranges are for. [default: int8]",
+            offers=offers.SCHEMES,
+        ),
     ] = None,
     json: options.Json = False,
     *,

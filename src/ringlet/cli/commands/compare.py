@@ -5,11 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit
-
 from ringlet.cli import options
 from ringlet.cli.data_options import reads_data
-from ringlet.cli.options import flag
+from ringlet.cli.flags import argument, flag
 from ringlet.errors import OptionError
 
 if TYPE_CHECKING:
@@ -18,10 +16,8 @@ if TYPE_CHECKING:
 
 @reads_data
 def command(
-    reference: Annotated[Path, Argument(metavar="FLOAT", help="The source.", readable=False)],
-    quantized: Annotated[
-        Path, Argument(metavar="QUANTIZED", help="From any quantizer.", readable=False)
-    ],
+    reference: Annotated[Path, argument("FLOAT", "The source.")],
+    quantized: Annotated[Path, argument("QUANTIZED", "From any quantizer.")],
     data: Annotated[
         Path | None, flag("--data", "-d", metavar="PATH", help="The samples: a file or a folder.")
     ] = None,
@@ -103,4 +99,4 @@ def _compare_tensors(model: Path, dump: Path, signature: str | None, json: bool)
     else:
         show_differences(differences)
     if any(each.differing for each in differences):
-        raise Exit(1)
+        raise SystemExit(1)

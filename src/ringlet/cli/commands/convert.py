@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
-
 from ringlet.cli import options
-from ringlet.cli.options import flag
+from ringlet.cli.flags import argument, flag
 from ringlet.cli.saving import save_model
 from ringlet.errors import OptionError
 
 
 def command(
     model: options.ModelPath,
-    destination: Annotated[Path | None, Argument(metavar="[OUTPUT]", hidden=True)] = None,
+    destination: Annotated[
+        Path | None, argument("[OUTPUT]", "The model to write: .tflite or .circle.")
+    ] = None,
     output: Annotated[
         Path | None, flag("--output", "-o", metavar="FILE", help="The same as OUTPUT.")
     ] = None,

@@ -1,7 +1,5 @@
 """`ringlet demo`."""
 
-import typer
-
 from ringlet.cli import options
 
 
@@ -9,6 +7,10 @@ def command(json: options.Json = False) -> None:
     """Quantize, verify and time a small classifier of digits.
 
     The model and its data come with Ringlet, and no file is written.
+
+    \b
+    Example:
+      ringlet demo
     """
     from ringlet.demo import demo
     from ringlet.report.demo import show_demo
@@ -21,4 +23,4 @@ def command(json: options.Json = False) -> None:
     else:
         show_demo(result)
     if any(each.severity == "error" for each in result.diagnostics):
-        raise typer.Exit(1)
+        raise SystemExit(1)

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from ringlet.cli import options
-from ringlet.cli.options import flag
+from ringlet.cli import offers, options
+from ringlet.cli.flags import flag
 from ringlet.errors import OptionError
 
 
@@ -15,7 +15,12 @@ def command(
         str, flag("--name", metavar="NAME", help="Starts every file and C name. [default: net]")
     ] = "net",
     target: Annotated[
-        str, flag(metavar="NAME", help="c (default), cortex-m4 or cortex-m55.")
+        str,
+        flag(
+            metavar="NAME",
+            help="c (default), cortex-m4 or cortex-m55.",
+            offers=offers.EXPORT_TARGETS,
+        ),
     ] = "c",
     ram: options.Ram = None,
     self_test: Annotated[

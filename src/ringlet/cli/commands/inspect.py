@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from ringlet.cli import options
-from ringlet.cli.options import flag
+from ringlet.cli import offers, options
+from ringlet.cli.flags import flag
 from ringlet.errors import RingletError
 
 if TYPE_CHECKING:
@@ -19,7 +19,12 @@ def command(
     model: options.ModelPath,
     brief: Annotated[bool, flag("--brief", help="Leave out the table of layers.")] = False,
     target: Annotated[
-        str | None, flag(metavar="NAME", help="Plan for c, cortex-m4 or cortex-m55.")
+        str | None,
+        flag(
+            metavar="NAME",
+            help="Plan for c, cortex-m4 or cortex-m55.",
+            offers=offers.EXPORT_TARGETS,
+        ),
     ] = None,
     json: options.Json = False,
 ) -> None:

@@ -3,16 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
-
 from ringlet.cli import options
+from ringlet.cli.flags import argument
 from ringlet.cli.saving import save_ranges
 
 
 def command(
-    files: Annotated[
-        list[Path], Argument(metavar="RANGES", help="Files from `ringlet calibrate`.")
-    ],
+    files: Annotated[list[Path], argument("RANGES...", "Files from `ringlet calibrate`.")],
     output: options.RangesOutput,
     json: options.Json = False,
 ) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from ringlet.cli import options
+from ringlet.cli import offers, options
 from ringlet.cli.calibration_options import data_sets, paths_of
 from ringlet.cli.data_options import reads_data
-from ringlet.cli.options import flag
+from ringlet.cli.flags import flag
 
 if TYPE_CHECKING:
     from ringlet.data import DataOptions
@@ -18,12 +18,16 @@ def command(
     model: options.ModelPath,
     output: options.ModelOutput,
     enable: Annotated[
-        list[str] | None, flag(metavar="REWRITE", help="Also apply this one. Repeatable.")
+        list[str] | None,
+        flag(metavar="REWRITE", offers=offers.rewrites, help="Also apply this one. Repeatable."),
     ] = None,
     disable: Annotated[
-        list[str] | None, flag(metavar="REWRITE", help="Leave this one out.")
+        list[str] | None,
+        flag(metavar="REWRITE", offers=offers.rewrites, help="Leave this one out."),
     ] = None,
-    only: Annotated[list[str] | None, flag(metavar="REWRITE", help="Apply no others.")] = None,
+    only: Annotated[
+        list[str] | None, flag(metavar="REWRITE", offers=offers.rewrites, help="Apply no others.")
+    ] = None,
     batch: Annotated[int | None, flag(metavar="N", help="Fix an open batch.")] = None,
     shape: options.Shapes = None,
     nhwc: Annotated[

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from ringlet.cli import options
-from ringlet.cli.options import flag
+from ringlet.cli.flags import flag
 
 
 def command(

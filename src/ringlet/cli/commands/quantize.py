@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from ringlet.cli import options
+from ringlet.cli import offers, options
 from ringlet.cli.calibration_options import Data, TestData, calibrates, data_sets, paths_of
 from ringlet.cli.data_options import reads_data
-from ringlet.cli.options import flag
+from ringlet.cli.flags import flag
 from ringlet.cli.saving import save_quantized
 from ringlet.errors import OptionError
 
@@ -24,7 +24,10 @@ def command(
     output: options.ModelOutput,
     data: Data = None,
     dtype: Annotated[
-        str | None, flag(metavar="TYPE", help="int8 (default), int16x8, uint8 or int16.")
+        str | None,
+        flag(
+            metavar="TYPE", help="int8 (default), int16x8, uint8 or int16.", offers=offers.SCHEMES
+        ),
     ] = None,
     granularity: Annotated[
         str | None, flag(metavar="channel|layer", help="Of weight scales. [default: channel]")
@@ -43,7 +46,8 @@ def command(
         Path | None, flag(metavar="JSON", help="Also write the layer settings, for --config.")
     ] = None,
     weights: Annotated[
-        str | None, flag(metavar="TYPE", help="int4, in place of the scheme's int8 weights.")
+        str | None,
+        flag(metavar="TYPE", help="int4, in place of the scheme's int8 weights.", offers=("int4",)),
     ] = None,
     input_type: options.InputType = None,
     output_type: options.OutputType = None,

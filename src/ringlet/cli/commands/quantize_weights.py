@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from ringlet.cli import options
 from ringlet.cli.calibration_options import TestData, data_sets, paths_of
 from ringlet.cli.data_options import reads_data
-from ringlet.cli.options import flag
+from ringlet.cli.flags import flag
 from ringlet.cli.saving import save_quantized
 
 if TYPE_CHECKING:
@@ -18,7 +18,14 @@ if TYPE_CHECKING:
 def command(
     model: options.ModelPath,
     output: options.ModelOutput,
-    dtype: Annotated[str, flag(metavar="TYPE", help="int8 (default), int4 or float16.")] = "int8",
+    dtype: Annotated[
+        str,
+        flag(
+            metavar="TYPE",
+            help="int8 (default), int4 or float16.",
+            offers=("int8", "int4", "float16"),
+        ),
+    ] = "int8",
     granularity: options.Granularity = None,
     layer: options.Layers = None,
     config: options.Config = None,

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from ringlet.cli import options
-from ringlet.cli.options import flag
+from ringlet.cli.flags import flag
 from ringlet.cli.saving import save_model
 
 

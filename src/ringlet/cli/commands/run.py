@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from ringlet.cli import options
 from ringlet.cli.data_options import reads_data
-from ringlet.cli.options import flag
+from ringlet.cli.flags import flag
 
 if TYPE_CHECKING:
     from ringlet.data import DataOptions

@@ -2,10 +2,8 @@
 
 from typing import Annotated
 
-import typer
-
 from ringlet.cli import options
-from ringlet.cli.options import flag
+from ringlet.cli.flags import flag
 
 
 def command(
@@ -14,7 +12,11 @@ def command(
     granularity: options.Granularity = None,
     target: Annotated[
         str | None,
-        flag(metavar="RUNTIME", help="Also check for tflite, tflite-micro or one."),
+        flag(
+            metavar="RUNTIME",
+            help="Also check for tflite, tflite-micro or one.",
+            offers=("tflite", "tflite-micro", "one"),
+        ),
     ] = None,
     layer: options.Layers = None,
     config: options.Config = None,
@@ -46,4 +48,4 @@ def command(
         show_json({"model": str(model), "passes": passes, **counts, "diagnostics": found})
     else:
         show_verdict(str(model), found, passes, target)
-    raise typer.Exit(0 if passes else 1)
+    raise SystemExit(0 if passes else 1)
