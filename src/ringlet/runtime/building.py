@@ -13,6 +13,7 @@ from ringlet.passes import optimize
 from ringlet.passes.layouts import port_orders, transpose_ports
 from ringlet.passes.transposing import Order, inverse, permuted, with_order
 from ringlet.program import Program
+from ringlet.runtime.cache import Entry
 from ringlet.runtime.inputs import OPEN, describe, position_of
 from ringlet.runtime.loader import InputShapes, Loader, unknown_signature
 from ringlet.runtime.runner import Runner
@@ -26,20 +27,19 @@ _REGISTERS_OF_SMALL_TILES = 8
 
 
 def build(
-    model: Model, signature: str | None, shapes: InputShapes, loader: Loader
+    model: Model, signature: str | None, shapes: InputShapes, loader: Loader, entry: Entry | None
 ) -> Program | Runner:
     """Changes the model. Gives a runner where shapes depend on data, as no one program will do."""
     target, device = host_target(loader.isa), loader.device
     if loader.has_small_tiles:
         target = replace(target, registers=_REGISTERS_OF_SMALL_TILES)
     graph, inputs, outputs, names = resolved_entry(model, signature, shapes, loader.layout)
-    is_staged = any(map(is_deferred, graph.nodes))
-    if device and not is_staged and not all(map(device.can_run, graph.nodes)):
-        # Weights must be folded before a cut can part them from their layer.
-        optimize(graph)
-        is_staged = True
-    if is_staged:
-        stages = Stages(target, loader.state, loader.threads, device)
+    is_dynamic = any(map(is_deferred, graph.nodes))
+    if is_dynamic or (device and not all(map(device.can_run, graph.nodes))):
+        if not is_dynamic:
+            # Weights must be folded before a cut can part them from their layer.
+            optimize(graph)
+        stages = Stages(target, loader.state, loader.threads, device, None if is_dynamic else entry)
         return StagedRunner(graph, inputs, outputs, names, stages)
     is_open = any(OPEN in port.shape_signature for port in inputs)
     outputs = [_output(port, is_open) for port in outputs]

@@ -33,6 +33,10 @@ class Entry:
         self._key = hashlib.sha256(_toolchain() + model_digest + ascii(request).encode()).digest()
         self._path = folder() / f"{self._key.hex()}{_SUFFIX}"
 
+    def part(self, name: object) -> Entry:
+        """For a model that takes several programs."""
+        return Entry(self._key, name)
+
     def load(self) -> Program | None:
         with suppress(OSError), self._path.open("rb") as file:
             # The file is checked too, since the folder could be swapped after its own check.

@@ -44,7 +44,7 @@ class Loader:
 
         from ringlet.runtime.building import build
 
-        built = build(self.source.model(), signature, shapes, self)
+        built = build(self.source.model(), signature, shapes, self, entry)
         if not isinstance(built, Program):
             return built
         if entry:

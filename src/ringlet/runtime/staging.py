@@ -18,19 +18,22 @@ from ringlet.graph.origin import origin
 from ringlet.ops.control_flow import Calling
 from ringlet.ops.core import Fault, bind
 from ringlet.ops.filtering import Filtering
-from ringlet.program import Layer, Signatures
+from ringlet.program import Layer, Program, Signatures
 from ringlet.runtime.arrays import dense, joined
+from ringlet.runtime.cache import Entry
 from ringlet.runtime.recent import Recent
 from ringlet.runtime.runner import Accelerator, Pool, SessionPool
 from ringlet.runtime.segments import Segment, Values
 from ringlet.runtime.session import Session
 from ringlet.runtime.state import State
 from ringlet.targets import Target
+from ringlet.verification.structure import is_deferred
 
 # Each program counts as at least the second, so 1,024 are kept at most.
 _MOST_BYTES_KEPT, _LEAST_BYTES = 256 << 20, 256 << 10
 # What the host spends on an inference, roughly; the segments are unknown beforehand.
 _CYCLES = 300_000
+_MOST_SAMPLES, _MOST_BATCH_BYTES = 64, 256 << 20
 
 
 class StagedRunner:
@@ -53,6 +56,10 @@ class StagedRunner:
             # The verifier has computed these.
             each.nodes = [n for n in each.nodes if not any(t.is_constant for t in n.outputs)]
         self.is_stateful = any(_has_state(node) for each in graphs for node in each.nodes)
+        if inputs and not self.is_stateful and not any(map(is_deferred, graph.nodes)):
+            results = [tensor for node in graph.nodes for tensor in node.outputs]
+            size = sum(tensor.size * tensor.dtype.numpy.itemsize for tensor in results)
+            self.batch = min(_MOST_BATCH_BYTES // (size + 1) + 1, _MOST_SAMPLES)
 
     @property
     def arena_bytes(self) -> int:
@@ -65,10 +72,11 @@ class StagedRunner:
         if not count:
             return [np.empty((0, *port.shape), port.dtype.numpy) for port in self.outputs]
         with self._lock():
-            results = [self.run([array[i, ...] for array in inputs]) for i in range(count)]
-        return [
-            joined([each[np.newaxis] for each in parts]) for parts in zip(*results, strict=True)
-        ]
+            results = [
+                self._run_together([array[first : first + self.batch] for array in inputs])
+                for first in range(0, count, self.batch)
+            ]
+        return [joined(list(parts)) for parts in zip(*results, strict=True)]
 
     def time_layers(self, inputs: Sequence[Array]) -> list[float]:
         """A layer that runs many times, or in many forms, is listed once with its total."""
@@ -80,6 +88,11 @@ class StagedRunner:
     def scramble(self) -> None:
         for pool in self._stages.pools():
             pool.scramble()
+
+    def _run_together(self, inputs: Sequence[Array]) -> list[Array]:
+        if not inputs or len(inputs[0]) == 1:
+            return [each[np.newaxis] for each in self.run([array[0, ...] for array in inputs])]
+        return self._run(inputs, _BatchedInference(self._stages, len(inputs[0])))
 
     def _run(self, inputs: Sequence[Array], inference: _Inference) -> list[Array]:
         with self._lock():
@@ -95,8 +108,15 @@ class Stages:
     """The segments of a model's graphs, and the programs that they were last compiled to."""
 
     def __init__(
-        self, target: Target, state: State, threads: int, device: Accelerator | None
+        self,
+        target: Target,
+        state: State,
+        threads: int,
+        device: Accelerator | None,
+        entry: Entry | None,
     ) -> None:
+        """Only a graph whose segments are always the same has an `entry` in the cache."""
+        self._entry = entry
         self.target, self.state, self._threads, self.device = target, state, threads, device
         self._segments: dict[tuple[Graph, int], Segment] = {}
         self._hosted: dict[Node, Calling | Filtering] = {}
@@ -134,16 +154,26 @@ class Stages:
             # With other shapes, the branches of an IF agreed, for example.
             shorter = replace(segment, end=end)
             return self._compile(shorter, values) if graph.nodes else (shorter, None)
-        return segment, self._load(graph)
+        return segment, self._load(graph, self._entry and self._entry.part(segment.start))
 
-    def _load(self, graph: Graph) -> Pool:
+    def _load(self, graph: Graph, entry: Entry | None = None) -> Pool:
+        device = self.device if self.device and all(map(self.device.can_run, graph.nodes)) else None
+        if not (program := entry and entry.load()):
+            program = self._program(graph, device)
+            if entry:
+                entry.store(program)
+        if device:
+            return device.load(program, self.state)
+        return SessionPool(program, self.state, self._threads)
+
+    def _program(self, graph: Graph, device: Accelerator | None) -> Program:
         ends = ports(graph.inputs, {}), ports(graph.outputs, {})
-        if self.device and all(map(self.device.can_run, graph.nodes)):
-            return self.device.load(self.device.compile(graph, *ends), self.state)
+        if device:
+            return device.compile(graph, *ends)
         program = compile_graph(graph, *ends, self.target)
         if self.device:
             program.layers[:] = [replace(layer, is_on_host=True) for layer in program.layers]
-        return SessionPool(program, self.state, self._threads)
+        return program
 
 
 class _Inference:
@@ -155,18 +185,24 @@ class _Inference:
         position = 0
         while position < len(graph.nodes):
             node = graph.nodes[position]
-            segment, pool = self._stages.stage(graph, position, values)
+            segment, pool = self._stages.stage(graph, position, self._of_one_sample(values))
             if pool is None:
                 values.update(zip(node.outputs, self._run_on_host(node, values), strict=True))
                 position += 1
             else:
+                if pool.is_stateful and isinstance(pool, SessionPool):
+                    self._stages.state.bring_home()
                 outputs = self._run_segment(pool, [values[tensor] for tensor in segment.inputs])
                 values.update(zip(segment.outputs, outputs, strict=True))
                 position = segment.end
         return [self._value(tensor, values) for tensor in graph.outputs]
 
     def state(self, name: str, initial: Array) -> Array:
+        self._stages.state.bring_home()
         return self._stages.state.piece(name, initial)
+
+    def _of_one_sample(self, values: Values) -> Values:
+        return values
 
     def _run_segment(self, pool: Pool, inputs: Sequence[Array]) -> list[Array]:
         return pool.run(inputs)
@@ -187,6 +223,23 @@ class _Inference:
             return values[tensor]
         assert tensor.data is not None
         return dense(tensor.data)
+
+
+class _BatchedInference(_Inference):
+    """For a graph of fixed shapes and no state. Values have a leading axis of samples."""
+
+    def __init__(self, stages: Stages, count: int) -> None:
+        super().__init__(stages)
+        self._count = count
+
+    def _of_one_sample(self, values: Values) -> Values:
+        return {tensor: array[0, ...] for tensor, array in values.items()}
+
+    def _run_segment(self, pool: Pool, inputs: Sequence[Array]) -> list[Array]:
+        return pool.run_samples(inputs, self._count)
+
+    def _value(self, tensor: Tensor, values: Values) -> Array:
+        return np.broadcast_to(super()._value(tensor, values), (self._count, *tensor.shape))
 
 
 class _TimedInference(_Inference):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from collections.abc import Callable
 
 from ringlet.errors import ExecutionError
 from ringlet.graph import Array
@@ -18,6 +19,8 @@ class State:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self._pieces: dict[str, tuple[Array, Array]] = {}
+        # While a device has the newest values, this copies them into the pieces.
+        self.borrower: Callable[[], None] | None = None
         _living.add(self)
 
     def piece(self, name: str, initial: Array) -> Array:
@@ -35,8 +38,16 @@ class State:
             )
         return memory
 
+    def bring_home(self) -> None:
+        """Makes the pieces current, for a program other than the one that last ran on a device."""
+        with self.lock:
+            if self.borrower:
+                self.borrower()
+            self.borrower = None
+
     def reset(self) -> None:
         with self.lock:
+            self.borrower = None
             for memory, initial in self._pieces.values():
                 memory[:] = initial
 
