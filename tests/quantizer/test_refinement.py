@@ -223,7 +223,7 @@ def test_layers_as_regressions_agree_with_the_engine(operator, weights, options)
     y = b.add(operator, b.input([1, 8, 8, 4]), uniform(-1, 1, *weights), **options)
     model = b.model(y)
     layer, [expected] = Linear.of(model.main.nodes[0]), ringlet.compile(model).run_batch([SAMPLES])
-    np.testing.assert_allclose(layer.apply(SAMPLES, layer.matrix, layer.bias), expected, atol=1e-4)
+    np.testing.assert_allclose(layer.apply(SAMPLES), expected, atol=1e-4)
     expected = expected.reshape(-1, layer.channels)
     sums = layer.rows(SAMPLES, np.arange(len(expected))) @ layer.matrix.mT
     sums = sums.transpose(1, 0, 2).reshape(expected.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import glob
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ringlet.comparison.layers import LayerMeter
@@ -34,7 +34,9 @@ class Adviser:
             self._forms[meter.tap.reference].append(meter)
         self._readers = pair.quantized.graph.consumers()
         self._float_readers = pair.reference.graph.consumers()
-        self._names = [tensor.name for tensor in pair.reference.graph.producers()]
+        names = [tensor.name for tensor in pair.reference.graph.producers()]
+        self._names = Counter(names)
+        self._starts = Counter(name.partition(";")[0] for name in names if ";" in name)
         tensors = pair.quantized.graph.used_tensors()
         types = {t.dtype for node in pair.quantized.graph.nodes if (t := weights_of(node))}
         types = types or {tensor.dtype for tensor in tensors}
@@ -133,11 +135,11 @@ class Adviser:
 
     def _selector(self, name: str) -> str:
         """Converters join the names of fused layers with semicolons; the first usually suffices."""
-        start = name.partition(";")[0] + ";"
-        if ";" in name and sum(each.startswith(start) for each in self._names) == 1:
-            return f"{glob.escape(start)}*"
+        start, semicolon, _ = name.partition(";")
+        if semicolon and self._starts[start] == 1:
+            return f"{glob.escape(start)};*"
         # `--layer` takes a name with a wildcard for a pattern, and only a pattern may fit several.
-        if self._names.count(name) > 1:
+        if self._names[name] > 1:
             return f"{glob.escape(name)}*"
         return glob.escape(name) if set(name) & set("*?") else name
 

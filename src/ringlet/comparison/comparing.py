@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 
 from numpy.typing import ArrayLike
@@ -15,19 +15,19 @@ from ringlet.comparison.costs import costs
 from ringlet.comparison.layers import LayerMeter
 from ringlet.comparison.matching import Tap, match_layers
 from ringlet.comparison.outputs import OutputMeter, read_labels
-from ringlet.comparison.pairing import Pair, alone, pair_models
+from ringlet.comparison.pairing import Pair, pair_models
 from ringlet.comparison.results import Comparison
-from ringlet.comparison.tracing import Trace, Tracer
-from ringlet.comparison.visibility import Visible, visibility
+from ringlet.comparison.tracing import Tracer
 from ringlet.data import DataOptions, DataSource, Samples
 from ringlet.errors import DataError
 from ringlet.files import StrPath
 from ringlet.graph import Array, Tensor
 from ringlet.quantizer import running
 from ringlet.quantizer.options import Options, Progress
-from ringlet.quantizer.running import Batch
-from ringlet.quantizer.source import ModelSource, described
+from ringlet.quantizer.source import ModelSource, alone, described
+from ringlet.quantizer.visibility import Visible, visibility
 from ringlet.runtime import compile
+from ringlet.runtime.tasks import Batch, mapped_ahead
 from ringlet.text import counted
 from ringlet.timing import Timing, benchmark
 
@@ -70,7 +70,8 @@ def compare(
     meters = [LayerMeter(t, gains.get(t.tensor), visible.get(t.reference, Visible())) for t in taps]
     ends = list(zip(outputs, pair.outputs, pair.quantized.graph.outputs, strict=True))
     count = 0
-    for trace in _traces(tracer, chain(kept, tasks), gains):
+    # The models run on the next samples while the last are measured.
+    for trace in mapped_ahead(partial(tracer.trace, gains=gains), chain(kept, tasks), 1, ahead=1):
         for meter in meters:
             meter.add(trace)
         for output, expected, found in ends:
@@ -114,17 +115,6 @@ def _check_label_count(labels: Array | None, samples: int, limit: int | None) ->
     if count < samples or (count > samples and samples != limit):
         found = f"there are {counted(count, 'label')} for {counted(samples, 'sample')}"
         raise DataError(f"{found}; give one for each")
-
-
-def _traces(tracer: Tracer, tasks: Iterable[Batch], gains: dict[Tensor, Array]) -> Iterator[Trace]:
-    """The models run on the next samples while the last are measured."""
-    with ThreadPoolExecutor(1, "ringlet-compare") as worker:
-        pending = []
-        for task in tasks:
-            pending.append(worker.submit(tracer.trace, task, gains))
-            if len(pending) > 1:
-                yield pending.pop(0).result()
-        yield from (future.result() for future in pending)
 
 
 def _first_few(tasks: Iterator[Batch]) -> Iterator[Batch]:

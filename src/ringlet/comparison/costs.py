@@ -44,12 +44,12 @@ def _constant_bytes(node: Node, writers: Mapping[Tensor, Node]) -> int:
 
 
 def _live_bytes(graph: Graph) -> list[int]:
-    end = len(graph.nodes)
+    end, outputs = len(graph.nodes), set(graph.outputs)
     first, last = dict.fromkeys(graph.inputs, 0), dict.fromkeys(graph.inputs, 0)
     for position, node in enumerate(graph.nodes):
         for tensor in node.present_inputs + node.outputs:
             first.setdefault(tensor, 0 if tensor.is_variable else position)
-            last[tensor] = end if tensor.is_variable or tensor in graph.outputs else position
+            last[tensor] = end if tensor.is_variable or tensor in outputs else position
     changes = [0] * (end + 2)
     for tensor in first:
         if not tensor.is_constant:

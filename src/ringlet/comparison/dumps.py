@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ringlet.comparison.pairing import alone, prepared
+from ringlet.comparison.pairing import prepared
 from ringlet.data.source import reading_file
 from ringlet.errors import DataError
 from ringlet.files import StrPath
 from ringlet.graph import Array, Tensor
 from ringlet.graph.origin import origin
-from ringlet.quantizer.source import ModelSource, loaded
+from ringlet.quantizer.source import ModelSource, alone, loaded
 from ringlet.runtime import compile
 from ringlet.text import quoted
 

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from ringlet.comparison.matching import Tap
 from ringlet.comparison.results import Histogram, LayerComparison
 from ringlet.comparison.tracing import Trace
-from ringlet.comparison.visibility import Visible
 from ringlet.graph import Array
 from ringlet.graph.origin import origin
 from ringlet.quantizer.probes import HUGE
 from ringlet.quantizer.source import holds_codes
+from ringlet.quantizer.visibility import Visible
 
 # The histogram has this many bins across the representable range, and this many on each side.
 _INNER_BINS, _OUTER_BINS = 40, 10

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -67,8 +67,8 @@ class _Candidates:
 
     def __init__(self, graph: Graph) -> None:
         self.taken: set[Tensor] = set()
-        self._named: defaultdict[Hashable, list[Tensor]] = defaultdict(list)
-        self._computed: defaultdict[Hashable, list[Tensor]] = defaultdict(list)
+        # By name, by formula, and by both.
+        self._queues: defaultdict[Hashable, deque[Tensor]] = defaultdict(deque)
         # The reference may be quantized too. A conversion's result stands for its source.
         self._sources: dict[Tensor, Tensor] = {}
         for node in graph.nodes:
@@ -77,20 +77,22 @@ class _Candidates:
             if not is_deferred(node):
                 operands = list(map(self.source, _activations(node)))
                 for position, tensor in enumerate(node.outputs):
-                    self._named[_name(tensor)].append(tensor)
-                    self._computed[_formula(node, position, operands)].append(tensor)
+                    name, formula = _name(tensor), _formula(node, position, operands)
+                    for key in ((name, formula), name, formula):
+                        self._queues[key].append(tensor)
 
     def take(self, node: Node, position: int, matches: dict[Tensor, Tensor]) -> Tensor | None:
         """Names come first, since fusion keeps them. Structure decides among equal names."""
         tensor = node.outputs[position]
         operands = [self.source(matches.get(each, each)) for each in _activations(node)]
-        named = self._named[_name(tensor)] if tensor.name and not _converts(node) else []
-        alike = self._computed[_formula(node, position, operands)]
-        both = [each for each in alike if _name(each) == _name(tensor)]
-        for group in (both, named, alike):
-            if found := next((each for each in group if each not in self.taken), None):
-                self.taken.add(found)
-                return found
+        name, formula = _name(tensor), _formula(node, position, operands)
+        is_named = tensor.name and not _converts(node)
+        for key in ((name, formula), name if is_named else None, formula):
+            queue = self._queues[key]
+            while queue:
+                if (found := queue.popleft()) not in self.taken:
+                    self.taken.add(found)
+                    return found
         return None
 
     def source(self, tensor: Tensor) -> Tensor:

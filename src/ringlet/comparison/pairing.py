@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ringlet.errors import DataError, OptionError
-from ringlet.graph import Graph, Model, Port, Tensor
+from ringlet.graph import Model, Port, Tensor
 from ringlet.graph.origin import mark_origins
 from ringlet.quantizer import source
 from ringlet.quantizer.source import Entry, ModelSource
@@ -50,10 +50,6 @@ def pair_models(
         _counterparts(ours.inputs, theirs.inputs, theirs.graph.inputs, "inputs"),
         _counterparts(ours.outputs, theirs.outputs, theirs.graph.outputs, "outputs"),
     )
-
-
-def alone(graph: Graph) -> Model:
-    return Model(source.reachable([graph]))
 
 
 def prepared(model: Model, signature: str | None, shapes: Mapping[str, Sequence[int]]) -> Entry:

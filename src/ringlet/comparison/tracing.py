@@ -8,32 +8,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ringlet.comparison.matching import Tap
-from ringlet.comparison.pairing import Pair, alone
+from ringlet.comparison.pairing import Pair
 from ringlet.graph import Array, DType, Graph, Node, Tensor
-from ringlet.quantizer.running import Batch, each_afresh
-from ringlet.quantizer.source import holds_codes
+from ringlet.quantizer.running import run_batch
+from ringlet.quantizer.source import alone
 from ringlet.runtime import compile
+from ringlet.runtime.tasks import Batch, pieces
+from ringlet.runtime.values import own_values, real_values
 
 # Arrays whose first axis counts samples.
 Values = dict[Tensor, Array]
 
 # Of activations at a time: enough samples to hide Python's share, and few enough for the cache.
 _MOST_BYTES = 8 << 20
-
-
-def real_values(tensor: Tensor, values: Array) -> Array:
-    """As `Quantization.dequantize`, at several times its speed."""
-    if not (tensor.quant and holds_codes(tensor)) or values.dtype == object:
-        return values
-    scales, zero_points = tensor.quant.broadcast(tensor.rank)
-    real = np.subtract(values, zero_points.astype(np.float32), dtype=np.float32)
-    return np.asarray(np.multiply(real, scales, out=real))
-
-
-def own_values(tensor: Tensor, real: Array) -> Array:
-    if tensor.quant and holds_codes(tensor) and real.dtype.kind == "f":
-        return tensor.quant.quantize(real, tensor.dtype)
-    return real.astype(tensor.dtype.numpy, copy=False)
 
 
 @dataclass(frozen=True)
@@ -51,14 +38,14 @@ class Trace:
 
 class _Program:
     def __init__(self, graph: Graph, shown: Iterable[Tensor], keeps_state: bool) -> None:
-        outputs = [each for each in dict.fromkeys(shown) if each not in graph.inputs]
+        inputs = set(graph.inputs)
+        outputs = [each for each in dict.fromkeys(shown) if each not in inputs]
         self._graph, self._keeps_state = replace(graph, outputs=outputs), keeps_state
         self.engine = compile(alone(self._graph))
 
     def run(self, inputs: Values) -> Values:
         batch = [inputs[tensor] for tensor in self._graph.inputs]
-        is_fresh = self.engine.is_stateful and not self._keeps_state
-        outputs = each_afresh(self.engine, batch) if is_fresh else self.engine.run_batch(batch)
+        outputs = run_batch(self.engine, batch, self._keeps_state)
         return inputs | dict(zip(self._graph.outputs, outputs, strict=True))
 
 
@@ -86,9 +73,7 @@ class Tracer:
 
     def tasks(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         step = _MOST_BYTES // (4 * sum(tap.tensor.size for tap in self._taps) + 1) + 1
-        for batch in batches:
-            for start in range(0, len(batch[0]), step):
-                yield [array[start : start + step] for array in batch]
+        return pieces(batches, step)
 
     def trace(self, task: Batch, gains: Mapping[Tensor, Array], is_brief: bool = False) -> Trace:
         """`task` has real values for the inputs of the quantized model.
@@ -97,7 +82,7 @@ class Tracer:
         """
         count, inputs = len(task[0]), self._pair.quantized.graph.inputs
         codes = self._quantized.run(_encoded(dict(zip(inputs, task, strict=True))))
-        found = {tensor: real_values(tensor, values) for tensor, values in codes.items()}
+        found = {tensor: real_values(values, tensor) for tensor, values in codes.items()}
         for tensor, gain in gains.items():
             found[tensor] = found[tensor] / gain
         samples = dict(zip(self._pair.inputs, task, strict=True))
@@ -107,7 +92,7 @@ class Tracer:
         def run(program: _Program, inputs: Values, is_local: bool) -> Values:
             switch = {self._switch: np.full(count, is_local)}
             results = program.run(_encoded(inputs) | given | switch)
-            return {tensor: real_values(tensor, values) for tensor, values in results.items()}
+            return {tensor: real_values(values, tensor) for tensor, values in results.items()}
 
         rounded = {tensor: fed.get(tensor, values) for tensor, values in samples.items()}
         exact = run(self._exact, rounded if is_brief else samples, False)
@@ -116,7 +101,7 @@ class Tracer:
 
 
 def _encoded(values: Values) -> Values:
-    return {tensor: own_values(tensor, real) for tensor, real in values.items()}
+    return {tensor: own_values(real, tensor) for tensor, real in values.items()}
 
 
 def _feeds(graph: Graph, taps: list[Tap]) -> dict[Tensor, Tensor]:

@@ -13,8 +13,14 @@ from ringlet.graph.dtype import DType
 def round_half_away(values: ArrayLike) -> NDArray[Any]:
     """Rounds as C's `round` does; NumPy rounds ties to even."""
     values = np.asarray(values)
-    fraction, whole = np.modf(values)
-    return np.asarray(whole + np.trunc(2 * fraction))
+    # Adding a whole half would carry the number just below a half up to 1.
+    nearly_half = np.nextafter(np.result_type(values, np.float16).type(0.5), 0)
+    return np.asarray(np.trunc(values + np.copysign(nearly_half, values)))
+
+
+def _exact_type(bits: int) -> type[np.floating[Any]]:
+    """The narrowest float in which the codes and their differences are exact."""
+    return np.float32 if bits <= 16 else np.float64
 
 
 class Quantization:
@@ -51,22 +57,29 @@ class Quantization:
             shape[self.axis if rank > 1 else 0] = -1
         return self.scales.reshape(shape), self.zero_points.reshape(shape)
 
-    def quantize(self, values: ArrayLike, dtype: DType) -> NDArray[Any]:
-        """The nearest codes, computed as the QUANTIZE operator does."""
+    def quantize(self, values: ArrayLike, dtype: DType, rank: int | None = None) -> NDArray[Any]:
+        """The nearest codes, computed as the QUANTIZE operator does.
+
+        `rank` is the tensor's, where the values have an axis of samples in front.
+        """
         values = np.asarray(values, np.float32)
-        scales, zero_points = self.broadcast(values.ndim)
+        scales, zero_points = self.broadcast(values.ndim if rank is None else rank)
         with np.errstate(over="ignore"):
-            codes = round_half_away(values / scales).astype(np.float64) + zero_points
+            codes = round_half_away(values / scales) + zero_points.astype(_exact_type(dtype.bits))
         lowest, highest = dtype.limits
         # float64 rounds int64's limit up, out of range.
         ceiling = highest if dtype.bits < 64 else np.nextafter(highest, 0)
         return np.asarray(np.clip(codes, lowest, ceiling), dtype.numpy)
 
-    def dequantize(self, codes: ArrayLike) -> NDArray[np.float32]:
+    def dequantize(self, codes: ArrayLike, rank: int | None = None) -> NDArray[np.float32]:
+        """The nearest float32 to each real value. `rank` is as for `quantize`."""
         codes = np.asarray(codes)
-        scales, zero_points = self.broadcast(codes.ndim)
+        scales, zero_points = self.broadcast(codes.ndim if rank is None else rank)
+        values = codes.astype(_exact_type(8 * codes.itemsize))
+        values -= zero_points.astype(values.dtype)
         with np.errstate(over="ignore"):
-            return np.asarray((codes - zero_points) * scales.astype(np.float64), np.float32)
+            values *= scales
+            return values.astype(np.float32, copy=False)
 
     def _identity(self) -> tuple[bytes, bytes, int]:
         axis = self.axis if self.per_channel else 0

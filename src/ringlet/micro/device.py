@@ -16,7 +16,8 @@ from ringlet.micro.emulator import BOARDS, Measurement, check_tools, emulate
 from ringlet.micro.entry import Shapes
 from ringlet.micro.firmware import Firmware
 from ringlet.runtime.inputs import sample_arrays
-from ringlet.runtime.prediction import own_values, real_values, without_batch_axis
+from ringlet.runtime.prediction import without_batch_axis
+from ringlet.runtime.values import own_values, real_values
 from ringlet.text import one_of, quoted
 from ringlet.timing import first_inputs
 
@@ -60,10 +61,7 @@ class Device:
         runs = [
             inputs
             for batch in samples.batches()
-            for codes in [
-                [own_values(*pair, None) for pair in zip(batch, self.inputs, strict=True)]
-            ]
-            for inputs in zip(*codes, strict=True)
+            for inputs in zip(*map(own_values, batch, self.inputs), strict=True)
         ]
         outputs = [
             without_batch_axis(real_values(np.stack(values), port), port, self.inputs)

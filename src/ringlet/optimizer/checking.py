@@ -13,9 +13,9 @@ from ringlet.graph import Array, Model, Port
 from ringlet.quantizer import running
 from ringlet.quantizer.evaluation import ErrorMeter
 from ringlet.quantizer.options import Options
-from ringlet.quantizer.running import Batch
 from ringlet.quantizer.source import Entry, entries, reachable
 from ringlet.runtime import compile
+from ringlet.runtime.tasks import Batch
 
 _RANDOM_SAMPLES = 4
 

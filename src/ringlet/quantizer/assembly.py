@@ -135,9 +135,9 @@ class Assembly:
 
     def _restore_output_names(self, graph: Graph) -> None:
         quantized = self._graphs[graph]
+        ports = {*quantized.inputs, *quantized.outputs}
         for tensor, output in zip(graph.outputs, quantized.outputs, strict=True):
-            written = self._written(tensor)
-            if written is not output and written not in quantized.inputs + quantized.outputs:
+            if (written := self._written(tensor)) not in ports:
                 written.name, output.name = tensor.name + UNCONVERTED, tensor.name
 
     def _signature(self, signature: Signature) -> Signature:

@@ -18,9 +18,9 @@ from ringlet.quantizer.probes import Field, attach_probes
 from ringlet.quantizer.ranges import Span, Spans
 from ringlet.quantizer.report import Notes
 from ringlet.quantizer.reservoir import Reservoir, capacity
-from ringlet.quantizer.running import Batch
-from ringlet.quantizer.source import Entry, reachable
+from ringlet.quantizer.source import Entry, alone
 from ringlet.quantizer.statistics import STATISTICS, Outliers
+from ringlet.runtime.tasks import Batch
 from ringlet.text import quoted
 
 # The first samples are kept, with their results, to measure the error on.
@@ -32,7 +32,7 @@ class ProbedEntry:
 
     def __init__(self, entry: Entry, masks: Masks, options: Options) -> None:
         self.entry, self._options = entry, options
-        part = Model(reachable([entry.graph]))
+        part = alone(entry.graph)
         model = part.copy()
         originals: dict[Tensor, Tensor] = {}
         for graph, copy in zip(part.graphs, model.graphs, strict=True):
@@ -46,7 +46,7 @@ class ProbedEntry:
             ):
                 field_counts[twin] = len(Field) if tensor in masks.suspects else 2
         self.tensors = [originals[twin] for twin in attach_probes(model, field_counts)]
-        self._engine = running.engine_for(model)
+        self._engine = running.engine_for(model.main)
 
     def run(self, batches: Iterable[Batch] | None) -> Iterator[tuple[Batch, Batch, Array]]:
         """Inputs, outputs, and findings as [sample, tensor, field]. None is for no inputs."""
@@ -133,7 +133,8 @@ def _gather(
     entry, tensors = probed.entry, probed.tensors
     statistic = STATISTICS[options.method](len(tensors), options)
     extremes = np.full((len(tensors), len(Field)), np.inf)
-    outliers = {i: Outliers() for i, tensor in enumerate(tensors) if tensor in entry.graph.inputs}
+    fed = set(entry.graph.inputs)
+    outliers = {position: Outliers() for position, tensor in enumerate(tensors) if tensor in fed}
     kept = calibration.kept[entry] = []
     reservoir = calibration.reservoirs[entry] = Reservoir(
         0 if options.fast else capacity(entry.graph), running.keeps_state(entry.graph, options)

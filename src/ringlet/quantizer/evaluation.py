@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ringlet.graph import Array, Model, Port
+from ringlet.graph import Array, Port
 from ringlet.quantizer import running
 from ringlet.quantizer.options import Options
 from ringlet.quantizer.report import ErrorReport
-from ringlet.quantizer.running import Batch
-from ringlet.quantizer.source import Entry, reachable
+from ringlet.quantizer.source import Entry
+from ringlet.runtime.tasks import Batch
+from ringlet.runtime.values import own_values, real_values
 
 
 class ErrorMeter:
@@ -50,6 +51,11 @@ class ErrorMeter:
         )
 
 
+def comparable(found: Array, port: Port, expected: Array) -> Array:
+    """An output as real values, if the float model's are."""
+    return real_values(found, port) if expected.dtype.kind == "f" else found
+
+
 class Evaluation:
     """Of one entry point of the quantized model, given inputs and the float model's outputs."""
 
@@ -60,7 +66,7 @@ class Evaluation:
         self._saturated, self._values = np.zeros((2, len(entry.inputs)), np.int64)
         self._expected: deque[Batch] = deque()
         errors = [ErrorMeter() for _ in entry.outputs]
-        engine = running.engine_for(Model(reachable([entry.graph])))
+        engine = running.engine_for(entry.graph)
         keep_state = running.keeps_state(entry.graph, options)
         done = 0
         for _, outputs in running.results(engine, self._codes(pairs), keep_state, options.threads):
@@ -68,8 +74,7 @@ class Evaluation:
             for error, port, want, got in zip(
                 errors, entry.outputs, expected, outputs, strict=True
             ):
-                is_coded = port.quant is not None and want.dtype.kind == "f"
-                error.add(want, port.quant.dequantize(got) if port.quant and is_coded else got)
+                error.add(want, comparable(got, port, want))
             done += len(outputs[0]) if outputs else 0
             options.announce("comparing", done)
         self.errors = [error.report() for error in errors]
@@ -93,4 +98,4 @@ class Evaluation:
         low, high = (quant.scale * (code - quant.zero_point) for code in (first - 1, last + 1))
         self._saturated[position] += np.count_nonzero((values < low) | (values > high))
         self._values[position] += values.size
-        return quant.quantize(values, port.dtype)
+        return own_values(values, port)

@@ -11,10 +11,11 @@ import numpy as np
 
 from ringlet.errors import OptionError
 from ringlet.graph import DType, Graph, Model, Quantization, Tensor
-from ringlet.ops.core import Bias, Scales, Weights, bind
+from ringlet.ops.core import Bias, Weights, bind
 from ringlet.ops.core.codes import coded
 from ringlet.quantizer import formulas, source
 from ringlet.quantizer.dequantizing import quantized_copy
+from ringlet.quantizer.forms import hands_on
 from ringlet.quantizer.job import checked
 from ringlet.text import counted, quoted, suggestion
 from ringlet.verification import verify
@@ -102,7 +103,7 @@ def _neighbours(model: Model) -> defaultdict[Tensor, list[Tensor]]:
     sets = []
     joined: defaultdict[Hashable, list[Tensor]] = defaultdict(list)
     for operator in (bind(node) for graph in model.graphs for node in graph.nodes):
-        if isinstance(operator.scales, Scales) and operator.scales.are_tied:
+        if hands_on(operator):
             sets.append([operand.tensor for operand in coded(operator)])
         for places in map(list, operator.ties()):
             sets.append([tensor for tensor in map(source.tensor_at, places) if tensor])

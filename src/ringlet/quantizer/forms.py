@@ -11,7 +11,17 @@ from ringlet.builder import Builder
 from ringlet.errors import QuantizationError
 from ringlet.graph import DType, Model, Node, Tensor
 from ringlet.layer_settings import PART
-from ringlet.ops.core import Bias, CellState, Compose, Operand, Operator, Slot, Weights, bind
+from ringlet.ops.core import (
+    Bias,
+    CellState,
+    Compose,
+    Operand,
+    Operator,
+    Scales,
+    Slot,
+    Weights,
+    bind,
+)
 from ringlet.quantizer.ranges import Span, Spans, span_of
 from ringlet.quantizer.report import Notes
 from ringlet.quantizer.source import described
@@ -31,6 +41,11 @@ def real_inputs(operator: Operator) -> Iterator[tuple[int, Slot[Any], Tensor]]:
     for position, tensor in enumerate(operator.node.inputs):
         if tensor and tensor.dtype is DType.FLOAT32:
             yield position, slots[min(position, len(slots) - 1)], tensor
+
+
+def hands_on(operator: Operator) -> bool:
+    """Whether its results are its inputs' values, and so can have the same parameters."""
+    return isinstance(operator.scales, Scales) and operator.scales.are_tied
 
 
 def operand_type(operator: Operator, slot: Slot[Any], precision: Precision) -> DType:

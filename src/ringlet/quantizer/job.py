@@ -12,6 +12,7 @@ from ringlet.graph import Model, Node, Tensor
 from ringlet.layer_settings import PART
 from ringlet.quantizer import planning, source
 from ringlet.quantizer.assembly import Assembly
+from ringlet.quantizer.boundary import boundary_types
 from ringlet.quantizer.calibration import Calibration, calibrate
 from ringlet.quantizer.forms import Forms
 from ringlet.quantizer.options import Options
@@ -33,7 +34,7 @@ class Job:
         settings = options.settings.resolve(model, default)
         self.model = source.simplified(model)
         self.entries = source.entries(self.model)
-        planning.boundary_types(self.model, options)
+        boundary_types(self.model, options)
         self.forms = Forms(self.model, self.notes, options.allow_float)
         self.forms.choose(default, settings)
         self.calibration, self.plan = Calibration(), planning.Plan()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
 from ringlet.graph import Array, DType, Graph, Model, Tensor
-from ringlet.ops.core import Scales, bind
-from ringlet.quantizer.forms import real_inputs
+from ringlet.ops.core import bind
+from ringlet.quantizer.forms import hands_on, real_inputs
 from ringlet.quantizer.probes import HUGE, Field
 from ringlet.quantizer.ranges import Span, Spans
 
@@ -37,7 +38,7 @@ class Masks:
         for node in reversed(graph.nodes):
             operator = bind(node)
             distance = operator.negligible_distance()
-            passes = operator.passes_masks or _moves(operator.scales)
+            passes = operator.passes_masks or hands_on(operator)
             ends = {end for tensor in node.outputs for end in leads.get(tensor, ())}
             for _, _, tensor in real_inputs(operator):
                 if distance:
@@ -50,18 +51,18 @@ class Masks:
         self.suspects |= {tensor: ends for tensor, ends in leads.items() if tensor not in cleared}
 
     def _find_fills(self, graph: Graph) -> None:
-        consumers = graph.consumers()
+        consumers, outputs = graph.consumers(), set(graph.outputs)
         for node in graph.nodes:
             operator = bind(node)
             inputs = [tensor for _, _, tensor in real_inputs(operator)]
             data = [tensor for tensor in inputs if not tensor.is_constant]
-            if not (data and _moves(operator.scales)) or operator.negligible_distance() is not None:
+            if not (data and hands_on(operator)) or operator.negligible_distance() is not None:
                 continue
             fills = [Span.of(tensor.real_values()) for tensor in inputs if tensor.is_constant]
             for output in node.outputs:
                 if output.dtype is not DType.FLOAT32 or output in self.suspects:
                     continue
-                is_ignored = output not in graph.outputs and all(
+                is_ignored = output not in outputs and all(
                     bind(reader).negligible_distance() == 0 for reader in consumers[output]
                 )
                 if any(each in self.filled for each in data) or any(
@@ -76,7 +77,11 @@ class Masks:
         """The ranges to use in place of `spans`. `value` is the caller's choice for a mask."""
         constants = [tensor for tensor in self.suspects if tensor.is_constant]
         findings = {**findings, **{tensor: _findings_of(tensor) for tensor in constants}}
-        factors = {end: self._factor(end, findings, value) for end in self._distances}
+        before: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
+        for tensor in filter(findings.__contains__, self.suspects):
+            for end in self.suspects[tensor]:
+                before[end].append(tensor)
+        factors = {end: self._factor(end, before[end], findings, value) for end in self._distances}
         result: Spans = {}
         for tensor, ends in self.suspects.items():
             found = findings.get(tensor)
@@ -96,22 +101,23 @@ class Masks:
                 result[tensor] = Span.hull(known)
         return result
 
-    def _factor(self, end: Tensor, findings: Mapping[Tensor, Array], value: float | None) -> float:
+    def _factor(
+        self,
+        end: Tensor,
+        before: list[Tensor],
+        findings: Mapping[Tensor, Array],
+        value: float | None,
+    ) -> float:
         """How much the huge values on the way to one softmax can shrink; 1 if they are no mask."""
         found = findings.get(end) if end in self.suspects else None
         if found is None or found[Field.LOW] > -HUGE or found[Field.NEGATED_HIGH] <= -HUGE:
             return 1
         # A masked logit may have been greater than any that was left.
-        before = [each for each, ends in self.suspects.items() if end in ends and each in findings]
         sized = [_modest(findings[each]) for each in before if each.size == end.size]
         highest = max(span.high for span in sized)
         needed = highest - _modest(found).low + self._distances[end]
         seen = float(found[Field.LEAST_HUGE])
         return (-value if value else needed) / seen if seen >= _LEAST_GAP * needed else 1
-
-
-def _moves(scales: object) -> bool:
-    return isinstance(scales, Scales) and scales.are_tied
 
 
 def _modest(found: Array) -> Span:

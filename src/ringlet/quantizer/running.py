@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from ringlet.data import Samples
 from ringlet.errors import DataError
-from ringlet.graph import Array, Graph, Model
+from ringlet.graph import Graph
 from ringlet.ops.core import bind
 from ringlet.quantizer.options import Options
-from ringlet.quantizer.source import Entry, reachable
+from ringlet.quantizer.source import Entry, alone, reachable
 from ringlet.runtime import Engine
+from ringlet.runtime.arrays import joined
 from ringlet.runtime.loader import Loader
-from ringlet.runtime.prediction import core_count
 from ringlet.runtime.source import open_source
+from ringlet.runtime.tasks import Batch, core_count, mapped_ahead, pieces
 from ringlet.text import one_of, quoted
-
-Batch = list[Array]
 
 # Small enough for progress to show and for all cores to get a share.
 _MOST_SAMPLES_PER_TASK = 64
@@ -49,11 +47,11 @@ def samples_by_entry(data: Any, called: list[Entry], options: Options) -> dict[E
     return {entry: Samples(data[entry.key], entry.inputs, options.data_options) for entry in fed}
 
 
-def engine_for(model: Model) -> Engine:
+def engine_for(graph: Graph) -> Engine:
     """Compiling takes longer than most data sets do, and no one will run this code again."""
     isa = os.environ.get("RINGLET_ISA") or None
-    loader = Loader(open_source(model), isa, threads=1, uses_cache=False, has_small_tiles=True)
-    return Engine(loader, None, {})
+    source = open_source(alone(graph))
+    return Engine(Loader(source, isa, threads=1, uses_cache=False, has_small_tiles=True), None, {})
 
 
 def keeps_state(graph: Graph, options: Options) -> bool:
@@ -68,32 +66,29 @@ def results(
     engine: Engine, batches: Iterable[Batch], keep_state: bool, threads: int | None
 ) -> Iterator[tuple[Batch, Batch]]:
     """Inputs and outputs, in the order of the samples. Reads only a little ahead."""
-    tasks = _tasks(engine, batches)
+    size = sum(4 * math.prod(port.shape) for port in engine.inputs + engine.outputs)
+    tasks = pieces(batches, min(_MOST_BYTES_PER_TASK // (size + 1) + 1, _MOST_SAMPLES_PER_TASK))
+
+    def run(task: Batch) -> tuple[Batch, Batch]:
+        return task, run_batch(engine, task, keep_state)
+
     if engine.is_stateful:
         engine.reset()
-        for task in tasks:
-            yield task, engine.run_batch(task) if keep_state else each_afresh(engine, task)
-        return
+        return map(run, tasks)
     threads = threads or core_count()
-    pending: deque[tuple[Batch, Future[Batch]]] = deque()
-    with ThreadPoolExecutor(threads, "ringlet-calibrate") as workers:
-        for task in tasks:
-            pending.append((task, workers.submit(engine.run_batch, task)))
-            if len(pending) > 2 * threads:
-                task, future = pending.popleft()
-                yield task, future.result()
-        yield from ((task, future.result()) for task, future in pending)
+    return mapped_ahead(run, tasks, threads, ahead=2 * threads)
 
 
-def _tasks(engine: Engine, batches: Iterable[Batch]) -> Iterator[Batch]:
-    size = sum(4 * int(np.prod(port.shape)) for port in engine.inputs + engine.outputs)
-    step = min(_MOST_BYTES_PER_TASK // (size + 1) + 1, _MOST_SAMPLES_PER_TASK)
-    for batch in batches:
-        for start in range(0, len(batch[0]), step):
-            yield [array[start : start + step] for array in batch]
+def outputs_for(engine: Engine, batch: Batch, keep_state: bool, threads: int | None) -> Batch:
+    """As `results`, for samples that fit in memory."""
+    parts = (outputs for _, outputs in results(engine, [batch], keep_state, threads))
+    return [joined(each) for each in zip(*parts, strict=True)]
 
 
-def each_afresh(engine: Engine, batch: Batch) -> Batch:
+def run_batch(engine: Engine, batch: Batch, keep_state: bool) -> Batch:
+    """Unless state is kept, each sample starts afresh."""
+    if keep_state or not engine.is_stateful:
+        return engine.run_batch(batch)
     outputs = []
     for index in range(len(batch[0])):
         engine.reset()

@@ -50,11 +50,17 @@ def entries(model: Model) -> list[Entry]:
 
 
 def reachable(roots: Sequence[Graph]) -> list[Graph]:
-    graphs = list(roots)
+    graphs, known = list(roots), set(roots)
     for graph in graphs:
         called = dict.fromkeys(sub for node in graph.nodes for sub in node.subgraphs())
-        graphs += [sub for sub in called if sub not in graphs]
+        graphs += [sub for sub in called if sub not in known]
+        known.update(called)
     return graphs
+
+
+def alone(graph: Graph) -> Model:
+    """A model of just this graph and those that it calls."""
+    return Model(reachable([graph]))
 
 
 def tensor_at(place: Hashable) -> Tensor | None:
@@ -188,9 +194,9 @@ def simplified(model: Model) -> Model:
 def replace_outputs(graph: Graph, outputs: list[Tensor], model: Model) -> None:
     """The new ones take the names of the old, and their places in signatures."""
     after = dict(zip(graph.outputs, outputs, strict=True))
-    graph.outputs = outputs
+    graph.outputs, inputs = outputs, set(graph.inputs)
     for old, new in after.items():
-        if new not in graph.inputs:
+        if new not in inputs:
             new.name = old.name
     for signature in model.signatures:
         signature.outputs = {name: after.get(t, t) for name, t in signature.outputs.items()}

@@ -18,8 +18,8 @@ from ringlet.quantizer.masks import Masks
 from ringlet.quantizer.options import Options
 from ringlet.quantizer.ranges import Spans
 from ringlet.quantizer.report import Clipping, InputReport, OutputReport, QuantizationReport
-from ringlet.quantizer.running import Batch
 from ringlet.quantizer.source import Entry, described, entries
+from ringlet.runtime.tasks import Batch
 from ringlet.storage import to_bytes
 from ringlet.text import quoted
 

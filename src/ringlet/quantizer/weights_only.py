@@ -54,7 +54,7 @@ def quantize_weights_with_report(
     called, pairs, data_notes = source.entries(original), {}, []
     sources = {} if evaluation is None else running.samples_by_entry(evaluation, called, chosen)
     for entry, samples in sources.items():
-        engine = running.engine_for(Model(source.reachable([entry.graph])))
+        engine = running.engine_for(entry.graph)
         keep_state = running.keeps_state(entry.graph, chosen)
         pairs[entry] = running.results(engine, samples.batches(), keep_state, chosen.threads)
     inputs, outputs = measure_ports(called, narrow, pairs, {}, chosen)

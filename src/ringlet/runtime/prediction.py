@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -15,13 +14,15 @@ from ringlet.graph import Array, DType, Graph, Model, Node, Port, Shape, Tensor
 from ringlet.runtime.arrays import dense, empty, joined, size_in_bytes
 from ringlet.runtime.inputs import OPEN
 from ringlet.runtime.runner import Runner
+from ringlet.runtime.tasks import Batch, core_count, mapped_ahead, pieces
+from ringlet.runtime.values import own_values, real_values
 
 # A task is long enough to hide what Python spends on it, and its data stays in the cache.
 _CYCLES_PER_TASK = 6_000_000
 _BYTES_PER_TASK = 1 << 19
 _OPERATOR_TYPES = (DType.INT8, DType.UINT8, DType.INT16, DType.INT32)
 
-Task = tuple[Runner, list[Runner | None], list[Array]]
+Task = tuple[Runner, list[Runner | None], Batch]
 # The runner for inputs of these shapes, and for each input that of its `quantizer`.
 FindRunners = Callable[[tuple[Shape, ...]], tuple[Runner, list[Runner | None]]]
 
@@ -42,7 +43,8 @@ def predict(samples: Samples, find: FindRunners, in_order: bool) -> list[Array]:
     cores = 1 if in_order or len(first) < 2 else core_count()
     runner, _, _ = first[0]
     outputs = [_Collector(port, samples.count) for port in runner.outputs]
-    for parts in map(_run, tasks) if cores == 1 else _run_together(tasks, cores):
+    run = partial(_run, alone=cores > 1)
+    for parts in mapped_ahead(run, tasks, cores, ahead=4 * cores) if cores > 1 else map(run, tasks):
         for output, part in zip(outputs, parts, strict=True):
             output.add(part)
     return [output.result() for output in outputs]
@@ -78,59 +80,23 @@ class _Collector:
         return joined(front + self._rest)
 
 
-def _tasks(batches: Iterable[list[Array]], find: FindRunners) -> Iterator[Task]:
+def _tasks(batches: Iterable[Batch], find: FindRunners) -> Iterator[Task]:
     for batch in batches:
         runner, quantizers = find(tuple(array.shape[1:] for array in batch))
         size = sum(map(size_in_bytes, runner.inputs + runner.outputs))
         step = 1 + int(min(_CYCLES_PER_TASK / (runner.cycles + 1), _BYTES_PER_TASK / (size + 1)))
         step += -step % runner.batch
-        for start in range(0, len(batch[0]), step):
-            yield runner, quantizers, [array[start : start + step] for array in batch]
+        yield from ((runner, quantizers, piece) for piece in pieces([batch], step))
 
 
-def _run_together(tasks: Iterable[Task], cores: int) -> Iterator[list[Array]]:
-    """Reads only a little ahead, since the samples may not fit in memory."""
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    pending: deque[Future[list[Array]]] = deque()
-    with ThreadPoolExecutor(cores, "ringlet-predict") as workers:
-        for task in tasks:
-            pending.append(workers.submit(_run, task, alone=True))
-            if len(pending) > 4 * cores:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
-def _run(task: Task, alone: bool = False) -> list[Array]:
+def _run(task: Task, alone: bool) -> Batch:
     runner, quantizers, arrays = task
-    inputs = list(map(own_values, arrays, runner.inputs, quantizers))
-    outputs = runner.run_samples(inputs, len(arrays[0]), alone)
-    return list(map(real_values, outputs, runner.outputs))
-
-
-def own_values(values: Array, port: Port, quantizer: Runner | None) -> Array:
-    if quantizer is not None:
-        return quantizer.run_samples([dense(values)], len(values))[0]
-    if port.quant is not None:
-        return np.stack([port.quant.quantize(sample, port.dtype) for sample in values])
-    return dense(values.astype(port.dtype.numpy, copy=False))
-
-
-def real_values(values: Array, port: Port) -> Array:
-    """In float32 throughout, as DEQUANTIZE computes."""
-    if values.dtype == object:
-        return np.fromiter((real_values(each[np.newaxis], port)[0, ...] for each in values), object)
-    if port.quant is None:
-        return values.astype(np.float32) if port.dtype is DType.FLOAT16 else values
-    scales, zero_points = port.quant.broadcast(values.ndim - 1)
-    if port.dtype.bits > 16:
-        real = (values - zero_points).astype(np.float32)
-    else:
-        real = values.astype(np.float32)
-        real -= zero_points.astype(np.float32)
-    with np.errstate(over="ignore"):
-        real *= scales
-    return np.asarray(real)
+    count = len(arrays[0])
+    inputs = [
+        operator.run_samples([dense(values)], count)[0] if operator else own_values(values, port)
+        for values, port, operator in zip(arrays, runner.inputs, quantizers, strict=True)
+    ]
+    return list(map(real_values, runner.run_samples(inputs, count, alone), runner.outputs))
 
 
 def without_batch_axis(values: Array, output: Port, inputs: list[Port]) -> Array:
@@ -144,7 +110,3 @@ def without_batch_axis(values: Array, output: Port, inputs: list[Port]) -> Array
     if any(sample.shape[:1] != (1,) for sample in values):
         return values
     return np.fromiter((sample[0, ...] for sample in values), object)
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

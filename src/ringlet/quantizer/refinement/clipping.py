@@ -9,6 +9,7 @@ import numpy as np
 from ringlet.graph import Array, DType, Tensor
 from ringlet.ops.core import Scales, bind
 from ringlet.ops.softmax import Softmax
+from ringlet.quantizer.forms import hands_on
 from ringlet.quantizer.ranges import Span
 from ringlet.quantizer.refinement.draft import Draft
 from ringlet.quantizer.refinement.linear import output_limits
@@ -27,7 +28,7 @@ _SHIFTS = (-1.0, 0.0, 1.0)
 
 def choose_ranges(draft: Draft) -> None:
     graph, narrow, whole = draft.graph, draft.eight_bit_tensors(), _never_clipped(draft)
-    producers, consumers = graph.producers(), graph.consumers()
+    producers, consumers, inputs = graph.producers(), graph.consumers(), set(graph.inputs)
     for tensor, observation in draft.observations.items():
         seen, readers = draft.spans[tensor], list(map(bind, consumers[tensor]))
         limits = output_limits(bind(producers[tensor])) if tensor in producers else seen
@@ -47,7 +48,7 @@ def choose_ranges(draft: Draft) -> None:
             span = _for_softmax(observation, Span.hull([seen, expected]), readers[0].beta)
         else:
             span = _least_error(observation, np.append(low, seen.low), np.append(high, seen.high))
-        if tensor in graph.inputs and span.width * _LEAST_INPUT_SHRINKING > seen.width:
+        if tensor in inputs and span.width * _LEAST_INPUT_SHRINKING > seen.width:
             span = _off_the_ties(observation, seen) if tensor in narrow else seen
         draft.spans[tensor] = span
     _hand_ranges_back(draft)
@@ -56,12 +57,13 @@ def choose_ranges(draft: Draft) -> None:
 def _hand_ranges_back(draft: Draft) -> None:
     """Where an operator only picks among its input's values, its output says which matter."""
     graph, consumers = draft.graph, draft.graph.consumers()
+    ports = {*graph.inputs, *graph.outputs}
     for node in reversed(graph.nodes):
         operator = bind(node)
         picks = operator.scales is Scales.KEPT or operator.negligible_distance() == 0
         if picks and len(node.outputs) == 1:
             source, result = node.present_inputs[0], node.outputs[0]
-            is_inner = consumers[source] == [node] and source not in graph.inputs + graph.outputs
+            is_inner = consumers[source] == [node] and source not in ports
             if is_inner and source in draft.observations and result in draft.observations:
                 draft.spans[source] = draft.spans[result]
 
@@ -86,9 +88,8 @@ def _never_clipped(draft: Draft) -> set[Tensor]:
     """Where the order of the largest values may be the whole result."""
     whole = set(draft.graph.outputs)
     for node in reversed(draft.graph.nodes):
-        scales = bind(node).scales
-        hands_on = isinstance(scales, Scales) and scales.are_tied and whole & set(node.outputs)
-        if hands_on or all(tensor.dtype is not DType.FLOAT32 for tensor in node.outputs):
+        is_handed_on = hands_on(bind(node)) and not whole.isdisjoint(node.outputs)
+        if is_handed_on or all(tensor.dtype is not DType.FLOAT32 for tensor in node.outputs):
             whole.update(node.present_inputs)
     return whole
 

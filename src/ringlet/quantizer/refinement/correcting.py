@@ -34,7 +34,7 @@ def correct(
     noisy = {t: _rounded(values.copy(), plan.forms.get(t)) for t, values in exact.items()}
     for node in steps(graph, exact, noisy):
         exact |= runner.run(node, exact, keep_state)
-        read = {tensor: _as_read(node, tensor, noisy, plan) for tensor in computed_inputs(node)}
+        read = _as_read(node, noisy, plan)
         layer = Linear.of(node) if node in draft.precisions else None
         if layer and layer.operator.weights.tensor not in draft.shared:
             source, result = layer.operator.input.tensor, node.outputs[0]
@@ -58,20 +58,22 @@ def _rounded(values: Array, form: Form | None) -> Array:
     return flat.reshape(values.shape)
 
 
-def _as_read(node: Node, tensor: Tensor, noisy: Values, plan: Plan) -> Array:
-    form = plan.forms.get((node, node.inputs.index(tensor)))
-    is_converted = form != plan.forms.get(tensor)
-    return _rounded(noisy[tensor].copy(), form) if is_converted else noisy[tensor]
+def _as_read(node: Node, noisy: Values, plan: Plan) -> Values:
+    read = {tensor: noisy[tensor] for tensor in computed_inputs(node)}
+    for position, tensor in enumerate(node.inputs):
+        form = plan.forms.get((node, position))
+        if tensor and tensor in read and form != plan.forms.get(tensor):
+            read[tensor] = _rounded(noisy[tensor].copy(), form)
+    return read
 
 
 def _with_rounded_constants(node: Node, plan: Plan) -> Node:
-    inputs = list(node.inputs)
-    if Linear.of(node):
+    """Only a linear layer takes the bias that the plan has added: others' is all zeros."""
+    inputs, is_linear = list(node.inputs), Linear.of(node) is not None
+    if is_linear:
         inputs += [None] * (_BIAS + 1 - len(inputs))
-    for position in range(len(inputs)):
-        if (codes := plan.constants.get((node, position))) and (
-            inputs[position] or Linear.of(node)
-        ):
+    for position, tensor in enumerate(inputs):
+        if (tensor or is_linear) and (codes := plan.constants.get((node, position))):
             inputs[position] = Tensor.constant(codes.name, codes.real_values())
     return replace(node, inputs=inputs)
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Set
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ringlet.graph import Array, Graph, Node, Tensor
-from ringlet.ops.core import Scales, bind
 from ringlet.quantizer.forms import Precisions
 from ringlet.quantizer.ranges import Spans
 from ringlet.quantizer.refinement.observing import Observations
 from ringlet.quantizer.refinement.walking import NodeRunner
+from ringlet.quantizer.visibility import visibility
 
 EVERYTHING = (-math.inf, math.inf)
 
@@ -50,24 +49,12 @@ class Draft:
 
     def narrow_to_visible(self) -> None:
         """Forgets the values that no reader can tell from smaller ones."""
-        wanted: defaultdict[Tensor, list[tuple[float, float]]] = defaultdict(list)
-        wanted |= {tensor: [EVERYTHING] for tensor in self.graph.inputs + self.graph.outputs}
-
-        def hull(tensors: list[Tensor]) -> tuple[float, float]:
-            ends = [end for tensor in tensors for each in wanted[tensor] for end in each]
-            return min(ends, default=-math.inf), max(ends, default=math.inf)
-
-        for node in reversed(self.graph.nodes):
-            operator = bind(node)
-            seen = (
-                hull(node.outputs) if operator.scales is Scales.KEPT else operator.visible_range()
-            )
-            for tensor in node.present_inputs:
-                wanted[tensor].append(seen if self.is_eight_bit(node) else EVERYTHING)
-        for tensor, observation in self.observations.items():
-            if (limits := hull([tensor])) != EVERYTHING:
-                self.visible[tensor] = limits
-                self.observations[tensor] = observation.clipped(*limits)
+        wide = {node for node in self.graph.nodes if not self.is_eight_bit(node)}
+        inner = self.observations.keys() - self.graph.inputs
+        for tensor, (low, high, _) in visibility(self.graph, exact=wide).items():
+            if tensor in inner and (low, high) != EVERYTHING:
+                self.visible[tensor] = low, high
+                self.observations[tensor] = self.observations[tensor].clipped(low, high)
 
     def rescale(self, tensor: Tensor, gains: Array) -> None:
         """Records that the graph now computes each channel times its gain."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -9,9 +10,9 @@ import numpy as np
 
 from ringlet.builder import Builder
 from ringlet.errors import QuantizationError
-from ringlet.graph import Graph, Node, Tensor
-from ringlet.ops.core import Scales, bind
-from ringlet.quantizer.forms import quantizable_parts
+from ringlet.graph import Node, Tensor
+from ringlet.ops.core import bind
+from ringlet.quantizer.forms import hands_on, quantizable_parts
 from ringlet.quantizer.refinement.linear import Linear
 from ringlet.quantizer.refinement.recipe import Outcome
 from ringlet.quantizer.refinement.sensitivity import Disturbance, sensitivities
@@ -76,10 +77,11 @@ def _order_of_promotion(trials: Trials) -> tuple[list[list[str]], list[float]]:
             node: partial(_rounding, quant.scale)
             for node in graph.nodes
             if node in names and len(node.outputs) == 1 and node.outputs[0] in job.calibration.seen
-            if not _hands_on(node) and (quant := job.plan.forms[node.outputs[0]].quant)
+            if not hands_on(bind(node)) and (quant := job.plan.forms[node.outputs[0]].quant)
         }
+        consumers = graph.consumers()
         for node, noise in sensitivities(graph, disturbances, subset.inputs, job.options).items():
-            pending.append((noise, {names[n] for n in _holders(graph, node) if n in names}))
+            pending.append((noise, {names[n] for n in _holders(node, consumers) if n in names}))
     chosen: set[str] = set()
     choices: list[list[str]] = [[]]
     removed = [0.0]
@@ -102,17 +104,14 @@ def _rounding(scale: float, builder: Builder, node: Node) -> Tensor:
     return result
 
 
-def _hands_on(node: Node) -> bool:
-    scales = bind(node).scales
-    return isinstance(scales, Scales) and scales.are_tied
-
-
-def _holders(graph: Graph, node: Node) -> list[Node]:
+def _holders(node: Node, consumers: Mapping[Tensor, list[Node]]) -> list[Node]:
     """All that must be wide for the node's output to reach its readers in 16 bits."""
-    consumers, holders = graph.consumers(), [node]
+    holders, known = [node], {node}
     for holder in holders:
-        if holder is node or _hands_on(holder):
-            holders += [n for t in holder.outputs for n in consumers[t] if n not in holders]
+        if holder is node or hands_on(bind(holder)):
+            readers = dict.fromkeys(each for t in holder.outputs for each in consumers[t])
+            holders += [each for each in readers if each not in known]
+            known.update(readers)
     return holders
 
 

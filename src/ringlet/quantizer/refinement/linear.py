@@ -95,9 +95,9 @@ class Linear:
         grouped = taps.reshape(len(positions), -1, self.groups, self._depth).transpose(2, 0, 1, 3)
         return np.ascontiguousarray(grouped).reshape(self.groups, len(positions), -1)
 
-    def apply(self, inputs: Array, matrix: Array, bias: Array) -> Array:
-        """The layer's outputs for many samples, with these constants in place of its own."""
-        images = inputs.reshape(-1, *self._image)
+    def apply(self, inputs: Array) -> Array:
+        """The layer's outputs for many samples."""
+        images, matrix = inputs.reshape(-1, *self._image), self.matrix
         down, across = self._windows
         outputs = np.empty((len(images), down.count, across.count, self.channels), np.float32)
         is_depthwise = self.groups == self.channels > 1 and self._depth == 1
@@ -107,7 +107,7 @@ class Linear:
             part = outputs[chunk]
             multiply(self._patches(images[chunk]), matrix, part)
             lines = part.reshape(-1, across.count * self.channels)
-            lines += np.tile(bias, across.count)
+            lines += np.tile(self.bias, across.count)
             part.clip(*output_limits(self.operator), out=part)
         return outputs.reshape(len(inputs), *self.operator.output.shape)
 

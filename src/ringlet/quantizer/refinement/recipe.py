@@ -16,8 +16,8 @@ from ringlet.errors import RingletError
 from ringlet.graph import Graph, Model, Node, Tensor
 from ringlet.layer_settings import LayerSettings
 from ringlet.quantizer import running
+from ringlet.quantizer.boundary import boundary_types
 from ringlet.quantizer.job import Job
-from ringlet.quantizer.planning import boundary_types
 from ringlet.quantizer.refinement.clipping import choose_ranges
 from ringlet.quantizer.refinement.correcting import correct
 from ringlet.quantizer.refinement.draft import Draft
@@ -188,10 +188,11 @@ def _best(plain: _Attempt, attempts: Iterator[_Attempt]) -> _Attempt:
 def _rewritable(job: Job, graph: Graph) -> list[Node]:
     """A setting that names an operator must still find it when the result is verified."""
     options, precisions = job.options, job.forms.precisions
+    if options.keep_graph:
+        return []
     if any(setting.operator for setting in options.settings.layers):
-        nodes = [node for node in graph.nodes if precisions.get(node) == options.default]
-        return [] if options.keep_graph else nodes
-    return [] if options.keep_graph else list(graph.nodes)
+        return [node for node in graph.nodes if precisions.get(node) == options.default]
+    return list(graph.nodes)
 
 
 def _ticker(job: Job, stage: str, total: int) -> Callable[[], None]:

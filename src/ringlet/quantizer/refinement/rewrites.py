@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -49,22 +49,21 @@ def rewrite(draft: Draft, candidates: list[Node]) -> Iterator[str]:
     """Rewrites those of the nodes that gain by it, and says what it did."""
     nodes = [node for node in candidates if node in draft.precisions]
     if pools := [node for node in nodes if _is_global_pool(draft, node)]:
-        for node in pools:
-            _pool_as_mean(draft, node)
+        _substitute(draft, {node: _pool_as_mean(node) for node in pools})
         yield f"AVERAGE_POOL_2D became MEAN in {counted(len(pools), 'place')}, for a finer scale"
-    gated = _worth_separating(draft, nodes)
-    for each in gated:
-        _separate(draft, each)
+    gated = _worth_separating(draft, set(nodes))
+    _substitute(draft, {each.gate: _separated(draft, each) for each in gated})
     for name, count in Counter(each.gate.operator for each in gated).items():
         places = counted(count, "place")
         yield f"{name} {_GATE_REWRITES[name]} in {places}, so that channels can be equalized"
 
 
-def _substitute(draft: Draft, node: Node, builder: Builder) -> None:
-    parts, place = builder.graph().nodes, draft.graph.nodes.index(node)
-    parts[-1].outputs = node.outputs
-    draft.graph.nodes[place : place + 1] = parts
-    draft.precisions |= dict.fromkeys(parts, draft.precisions.pop(node))
+def _substitute(draft: Draft, replacements: Mapping[Node, list[Node]]) -> None:
+    for node, parts in replacements.items():
+        parts[-1].outputs = node.outputs
+        draft.precisions |= dict.fromkeys(parts, draft.precisions.pop(node))
+    graph = draft.graph
+    graph.nodes = [part for node in graph.nodes for part in replacements.get(node, [node])]
 
 
 def _is_global_pool(draft: Draft, node: Node) -> bool:
@@ -79,11 +78,11 @@ def _is_global_pool(draft: Draft, node: Node) -> bool:
     )
 
 
-def _pool_as_mean(draft: Draft, node: Node) -> None:
+def _pool_as_mean(node: Node) -> list[Node]:
     builder = Builder()
     axes = builder.constant([1, 2], name=f"{node.outputs[0].name}{PART}1")
     builder.add("MEAN", node.inputs[0], axes, keep_dims=True)
-    _substitute(draft, node, builder)
+    return builder.graph().nodes
 
 
 def _gated(producer: Node, readers: list[Node]) -> _Gated | None:
@@ -97,7 +96,7 @@ def _gated(producer: Node, readers: list[Node]) -> _Gated | None:
     return None
 
 
-def _worth_separating(draft: Draft, nodes: list[Node]) -> list[_Gated]:
+def _worth_separating(draft: Draft, nodes: set[Node]) -> list[_Gated]:
     consumers, found = draft.graph.consumers(), []
     for layer in filter(None, map(Linear.of, draft.graph.nodes)):
         source = layer.operator.output.tensor
@@ -120,7 +119,7 @@ def _worth_separating(draft: Draft, nodes: list[Node]) -> list[_Gated]:
     return [each for each in found if channels.classes(each.source).all()]
 
 
-def _separate(draft: Draft, gated: _Gated) -> None:
+def _separated(draft: Draft, gated: _Gated) -> list[Node]:
     """Starts the gate with a convolution, whose weights can undo any gains."""
     source, builder = gated.source, Builder()
     ones, name = np.ones(source.shape[-1], np.float32), f"{gated.gate.outputs[0].name}{PART}"
@@ -159,4 +158,4 @@ def _separate(draft: Draft, gated: _Gated) -> None:
             assert layer
             scale_layer(layer, np.ones(layer.operator.input.shape[-1]), ones / 6)
             draft.rescale(source, ones / 6)
-    _substitute(draft, gated.gate, builder)
+    return builder.graph().nodes

@@ -10,9 +10,11 @@ import numpy as np
 
 from ringlet.graph import Array, Model
 from ringlet.quantizer import running
+from ringlet.quantizer.evaluation import comparable
 from ringlet.quantizer.options import Options
 from ringlet.quantizer.reservoir import Subset
-from ringlet.quantizer.source import entries, reachable
+from ringlet.quantizer.source import entries
+from ringlet.runtime.values import own_values
 
 # Keeps the ratio of two errors finite where one is zero.
 _NEGLIGIBLE = 1e-14
@@ -44,33 +46,22 @@ def score(quantized: Model, set_aside: Mapping[int, Subset], options: Options) -
     noise = []
     for position, subset in set_aside.items():
         entry = entries(quantized)[position]
-        codes = [
-            port.quant.quantize(values, port.dtype) if port.quant and _is_real(values) else values
-            for port, values in zip(entry.inputs, subset.inputs, strict=True)
-        ]
-        engine = running.engine_for(Model(reachable([entry.graph])))
+        codes = list(map(own_values, subset.inputs, entry.inputs))
+        engine = running.engine_for(entry.graph)
         keep_state = running.keeps_state(entry.graph, options)
-        parts = [part for _, part in running.results(engine, [codes], keep_state, options.threads)]
-        for port, expected, *pieces in zip(entry.outputs, subset.outputs, *parts, strict=True):
-            found = np.concatenate(pieces)
-            if expected.size:
-                is_coded = port.quant and _is_real(expected)
-                noise.append(
-                    sample_noise(
-                        expected, port.quant.dequantize(found) if port.quant and is_coded else found
-                    )
-                )
+        outputs = running.outputs_for(engine, codes, keep_state, options.threads)
+        noise += [
+            sample_noise(expected, comparable(found, port, expected))
+            for port, expected, found in zip(entry.outputs, subset.outputs, outputs, strict=True)
+            if expected.size
+        ]
     return Score(noise)
-
-
-def _is_real(values: Array) -> bool:
-    return values.dtype.kind == "f"
 
 
 def sample_noise(expected: Array, found: Array) -> Array:
     """For indices and truth values, the share that differ."""
     expected, found = expected.reshape(len(expected), -1), found.reshape(len(found), -1)
-    if not _is_real(expected):
+    if expected.dtype.kind != "f":
         return np.asarray((expected != found).mean(axis=1))
     is_finite = np.isfinite(expected) & np.isfinite(found)
     expected, found = (

@@ -8,11 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from ringlet.builder import Builder
-from ringlet.graph import Array, Graph, Model, Node, Tensor
+from ringlet.graph import Array, Graph, Node, Tensor
 from ringlet.quantizer import running
 from ringlet.quantizer.options import Options
 from ringlet.quantizer.refinement.scoring import sample_noise
-from ringlet.quantizer.source import reachable
 
 # Adds the operators that compute a disturbed form of a node's one output, and returns that.
 Disturbance = Callable[[Builder, Node], Tensor]
@@ -28,13 +27,12 @@ def sensitivities(
     count = min(max(int(_MOST_WORK / work), _FEWEST_SAMPLES), _MOST_SAMPLES, len(inputs[0]))
     inputs = [array[:count] for array in inputs]
     nodes = [node for node in graph.nodes if node in disturbances]
-    engine = running.engine_for(Model(reachable([_with_switches(graph, disturbances)])))
+    engine = running.engine_for(_with_switches(graph, disturbances))
     keep_state = running.keeps_state(graph, options)
 
     def outputs(chosen: Node | None) -> list[Array]:
         switches = [np.full((count, 1), node is chosen, np.float32) for node in nodes]
-        results = running.results(engine, [inputs + switches], keep_state, options.threads)
-        return [np.concatenate(each) for each in zip(*(part for _, part in results), strict=True)]
+        return running.outputs_for(engine, inputs + switches, keep_state, options.threads)
 
     exact, noise = outputs(None), {}
     for node in nodes:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 
-import numpy as np
-
-from ringlet.graph import Array, Graph, Model, Node, Tensor
+from ringlet.graph import Array, Graph, Node, Tensor
 from ringlet.ops.core import bind
 from ringlet.ops.reshaping import ExpandDims, Reshape, Squeeze
 from ringlet.quantizer import running
@@ -61,12 +59,11 @@ class NodeRunner:
     def run(self, node: Node, values: Mapping[Tensor, Array], keep_state: bool = False) -> Values:
         inputs = [values[tensor] for tensor in computed_inputs(node)]
         if layer := Linear.of(node):
-            outputs = [layer.apply(inputs[0], layer.matrix, layer.bias)]
+            outputs = [layer.apply(inputs[0])]
         elif isinstance(bind(node), Reshape | Squeeze | ExpandDims):
             outputs = [inputs[0].reshape(len(inputs[0]), *node.outputs[0].shape)]
         elif (engine := self._engine(node)).is_stateful:
-            parts = [part for _, part in running.results(engine, [inputs], keep_state, 1)]
-            outputs = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+            outputs = running.outputs_for(engine, inputs, keep_state, threads=1)
         else:
             outputs = engine.run_batch(inputs)
         return dict(zip(node.outputs, outputs, strict=True))
@@ -74,15 +71,13 @@ class NodeRunner:
     def _engine(self, node: Node) -> Engine:
         if (key := _kind(node)) not in self._engines:
             graph = Graph(computed_inputs(node), node.outputs, [replace(node, extras={})])
-            self._engines[key] = running.engine_for(Model(reachable([graph])))
+            self._engines[key] = running.engine_for(graph)
         return self._engines[key]
 
 
 def _kind(node: Node) -> Hashable:
-    operands = [
-        t and (node.inputs.index(t), t.dtype, t.shape, t.is_variable, _bytes(t))
-        for t in node.inputs
-    ]
+    numbers = {tensor: number for number, tensor in enumerate(node.inputs)}
+    operands = [t and (numbers[t], t.dtype, t.shape, t.is_variable, _bytes(t)) for t in node.inputs]
     results = [(tensor.dtype, tensor.shape) for tensor in node.outputs]
     return node.operator, node.custom_options, *node.options.items(), *operands, *results
 

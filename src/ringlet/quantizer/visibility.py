@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Container
 from typing import NamedTuple
 
-from ringlet.graph import Graph, Tensor
+from ringlet.graph import Graph, Node, Tensor
 from ringlet.ops.core import Scales, bind
 
 
@@ -18,17 +19,20 @@ class Visible(NamedTuple):
     depth: float = math.inf
 
 
-def visibility(graph: Graph) -> dict[Tensor, Visible]:
+def visibility(graph: Graph, exact: Container[Node] = ()) -> dict[Tensor, Visible]:
+    """The `exact` nodes are taken to notice any change of their inputs."""
     views: defaultdict[Tensor, list[Visible]] = defaultdict(list)
     views.update((tensor, [Visible()]) for tensor in graph.outputs)
     for node in reversed(graph.nodes):
         operator = bind(node)
-        distance = operator.negligible_distance()
-        view = Visible(*operator.visible_range(), math.inf if distance is None else distance)
-        if operator.scales is Scales.KEPT:
-            view = _widest([v for each in node.outputs for v in views[each]])._replace(
-                depth=math.inf
-            )
+        if node in exact:
+            view = Visible()
+        elif operator.scales is Scales.KEPT:
+            low, high, _ = _widest([each for tensor in node.outputs for each in views[tensor]])
+            view = Visible(low, high)
+        else:
+            distance = operator.negligible_distance()
+            view = Visible(*operator.visible_range(), math.inf if distance is None else distance)
         for tensor in node.present_inputs:
             views[tensor].append(view)
     return {tensor: _widest(each) for tensor, each in views.items()}
