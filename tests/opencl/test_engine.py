@@ -17,8 +17,9 @@ from support.differential import assert_same, random_inputs, random_values
 import ringlet
 from ringlet import Builder, ExecutionError, OptionError, Quantization
 from ringlet.cli import main
-from ringlet.opencl import compiling
+from ringlet.opencl import compiling, driver
 from ringlet.opencl.plan import Plan
+from ringlet.runtime import staging
 
 GPU = "opencl-as-gpu"
 
@@ -70,7 +71,7 @@ def test_a_second_engine_is_not_compiled(monkeypatch):
     monkeypatch.setattr(compiling, "compile_graph", None)
     assert_same(on(GPU, model).run(*inputs)[0], first[0], tolerance=0)
     with pytest.raises(TypeError):
-        ringlet.compile(model, device=replace(device(GPU), has_fma=False))
+        ringlet.compile(model, device=replace(device(GPU), driver="another"))
 
 
 def test_large_loops_and_branches_are_launched_by_the_host():
@@ -110,6 +111,47 @@ def test_state_is_shared_by_signatures_and_can_be_reset():
     assert engine.run(ones)[0].tolist() == [[11] * 3]
 
 
+def transfers(monkeypatch, direction):
+    """Collects their sizes in bytes."""
+    sizes, transfer = [], getattr(driver.Memory, direction)
+
+    def counted(memory, places):
+        sizes.extend(array.nbytes for array, _ in places)
+        return transfer(memory, places)
+
+    monkeypatch.setattr(driver.Memory, direction, counted)
+    return sizes
+
+
+def test_state_stays_on_the_device(monkeypatch):
+    engine, ones = on("opencl", flow.accumulator()), np.ones((1, 3), np.float32)
+    engine.run(ones)
+    writes, reads = transfers(monkeypatch, "write"), transfers(monkeypatch, "read")
+    engine.scramble()
+    assert engine.run(ones)[0].tolist() == [[12] * 3]
+    # The input or the output, and the status.
+    assert sorted(writes) == sorted(reads) == [4, ones.nbytes]
+
+
+def test_state_passes_between_the_device_and_the_host():
+    b = Builder()
+    x, total = b.input((3,)), b.add("VAR_HANDLE", shared_name="total")
+
+    def divide(b):
+        handle = b.add("VAR_HANDLE", shared_name="total")
+        old = b.add("READ_VARIABLE", handle, shape=(3,))
+        b.add("ASSIGN_VARIABLE", handle, b.add("FLOOR_DIV", old, 2.0))
+        return old
+
+    b.add("ASSIGN_VARIABLE", total, b.add("ADD", x, b.add("READ_VARIABLE", total, shape=(3,))))
+    branch, condition = flow.subgraph([], divide), b.input((), "bool")
+    model = b.model(b.add("IF", condition, then_subgraph=branch, else_subgraph=branch))
+    engine = ringlet.compile(model, device=replace(device(GPU), has_float64=False))
+    inputs = [np.float32([8, 16, 32]), np.array(True)]
+    assert [engine.run(*inputs)[0][0] for _ in range(3)] == [8, 12, 14]
+    assert hosted(engine, inputs) == ["IF"]
+
+
 def test_a_failure_names_its_operator_and_spoils_nothing():
     b, table = Builder(), np.arange(12, dtype=np.int32).reshape(4, 3)
     indices = b.add("ABS", b.input((-1,), "int32"))
@@ -125,22 +167,37 @@ def hosted(engine, inputs):
     return [name for layer in engine.layers if layer.is_on_host for name in layer.operators]
 
 
-@pytest.mark.parametrize(
-    ("lack", "operators"),
-    [
-        ("has_float64", ["FLOOR_DIV"]),
-        ("has_exact_division", ["QUANTIZE"]),
-        ("has_subnormals", ["QUANTIZE"]),
-    ],
-)
-def test_what_a_device_cannot_compute_exactly_runs_on_the_host(lack, operators):
+def partly_hosted_model():
     b = Builder()
     x = b.add("FLOOR_DIV", b.add("ABS", b.input((9,))), 0.3)
     codes = b.add("QUANTIZE", x, dtype="int8", quant=Quantization(0.7))
-    model, inputs = b.model(b.add("ADD", codes, codes)), [np.linspace(-9, 9, 9, dtype="f")]
+    constant = b.add("NEG", np.float32([1, 2]))
+    return b.model(b.add("ADD", codes, codes), b.add("GREATER", x, 9.0), constant)
+
+
+@pytest.mark.parametrize(
+    ("lack", "operators"),
+    [("has_float64", ["FLOOR_DIV"]), ("has_exact_division", []), ("has_subnormals", ["GREATER"])],
+)
+def test_what_a_device_cannot_compute_exactly_runs_on_the_host(lack, operators):
+    model, inputs = partly_hosted_model(), [np.linspace(-9, 9, 9, dtype="f")]
     engine = ringlet.compile(model, device=replace(device(GPU), **{lack: False}))
     assert_same(engine.run(*inputs)[0], ringlet.compile(model).run(*inputs)[0])
     assert hosted(engine, inputs) == operators
+
+
+def test_a_model_with_layers_on_the_host_is_batched_and_cached(monkeypatch):
+    model, lacking = partly_hosted_model(), replace(device(GPU), has_float64=False)
+    samples = random_values(np.random.default_rng(0), (65, 9), "float32") * 4
+    expected = ringlet.compile(model).run_batch(samples)
+    ringlet.compile(model, device=lacking).run(samples[0])
+    monkeypatch.setattr(compiling, "compile_graph", None)
+    monkeypatch.setattr(staging, "compile_graph", None)
+    writes = transfers(monkeypatch, "write")
+    actual = ringlet.compile(model, device=lacking).run_batch(samples)
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_same(ours, theirs)
+    assert writes.count(64 * samples[0].nbytes) == 2
 
 
 def test_bench_lists_what_runs_on_the_host(tmp_path, capsys):

@@ -73,5 +73,6 @@ def test_a_device_with_nothing_optional_leaves_few_operators_to_the_host():
     )
     nodes = [node for name in SHARED for node in resolved(sample(name)[0]).main.nodes]
     hosted = {node.operator for node in nodes if not plain.can_run(node)}
-    assert {"FLOOR_DIV", "MULTINOMIAL", "QUANTIZE"} <= hosted
+    assert {"FLOOR_DIV", "MULTINOMIAL", "TOPK_V2"} <= hosted
+    assert not hosted & {"QUANTIZE", "RFFT2D", "BITCAST", "ELU"}
     assert not hosted & {"CONV_2D", "DIV", "ADD", "SOFTMAX", "WHILE", "READ_VARIABLE", "MEAN"}

@@ -11,22 +11,20 @@ import numpy as np
 from ringlet.compiler.description import describe, initial_bytes, named_states, port_view
 from ringlet.compiler.lower import lower
 from ringlet.compiler.memory import plan_arena
-from ringlet.compiler.templates.dense import dense
-from ringlet.compiler.templates.depthwise import depthwise, suits_depthwise
-from ringlet.compiler.templates.dots import choose_dot
 from ringlet.errors import ExecutionError
-from ringlet.graph import Array, DType, Graph, Port
-from ringlet.kernel import Convolution
+from ringlet.graph import Array, Graph, Port
 from ringlet.kernel.buffers import Buffer, Lifetime
 from ringlet.kernel.statements import Kernel
+from ringlet.opencl.convolutions import convolve
 from ringlet.opencl.device import Device
-from ringlet.opencl.launches import COARSE, FINE, Loop, launches
+from ringlet.opencl.exactness import needs_exact_floats
+from ringlet.opencl.launches import Grain, Loop, launches
 from ringlet.opencl.plan import CODES_PER_STEP, Plan, Step
 from ringlet.passes import optimize
-from ringlet.program import Program, aligned_bytes
+from ringlet.program import SLACK, Program, aligned_bytes
 from ringlet.targets.arguments import ALIGNMENT, PrintedKernel
 from ringlet.targets.opencl.printer import prelude, print_kernel
-from ringlet.targets.opencl.target import BYTE_DOT, HALF_DOT, PACKED_DOT, OpenCLTarget
+from ringlet.targets.opencl.target import OpenCLTarget
 from ringlet.targets.opencl.vectors import MOST_LANES
 
 # GPUs call themselves scalar, and yet fetch 16 bytes at once best.
@@ -47,14 +45,16 @@ class _Step:
 def compile_graph(graph: Graph, inputs: list[Port], outputs: list[Port], device: Device) -> Program:
     """Changes the graph, which must be resolved."""
     optimize(graph)
-    target, grain = _target(device), COARSE if device.kind == "cpu" else FINE
+    target, grain = _target(device), Grain.of(device)
     views = list(map(port_view, inputs + outputs))
     steps: list[_Step] = []
     layers = []
     states: dict[Buffer, str] = {}
-    template = partial(_convolve, target=target)
+    template = partial(convolve, target=target)
     for layer in lower(graph, views[: len(inputs)], views[len(inputs) :], target, template):
-        if own := list(_printed(launches(layer.body, target, grain), target)):
+        emulates = not device.has_exact_division and any(map(needs_exact_floats, layer.nodes))
+        own_target = replace(target, emulates_division=emulates)
+        if own := list(_printed(launches(layer.body, target, grain), own_target, grain)):
             failures = [step.kernel.failures for step in own]
             layers.append(describe(layer.nodes, layer.multiply_adds, len(steps), failures))
             states = named_states(layer.nodes, _buffers(own)) | states
@@ -62,22 +62,23 @@ def compile_graph(graph: Graph, inputs: list[Port], outputs: list[Port], device:
 
     initial = {name: initial_bytes(buffer) for buffer, name in states.items()}
     memory = _Allocator(end=ALIGNMENT)
-    offsets = {view.buffer: memory.take(view.buffer.bytes) for view in views}
     state_offsets = {name: memory.take(len(values)) for name, values in initial.items()}
-    offsets |= {buffer: state_offsets[name] for buffer, name in states.items()}
+    offsets = {buffer: state_offsets[name] for buffer, name in states.items()}
+    offsets |= {view.buffer: memory.take(view.buffer.bytes) for view in views}
     in_arena, arena_bytes = plan_arena(list(_uses_at_one_time(steps)), ALIGNMENT)
     arena = memory.take(arena_bytes)
     offsets |= {buffer: arena + offset for buffer, offset in in_arena.items()}
     constants = _Allocator()
     records = [constants.take(4 + 4 * len(step.kernel.buffers), alignment=4) for step in steps]
     offsets |= {each: constants.take(each.bytes) for each in _buffers(steps) if each.is_constant}
-    _check_size(device, "tensors", memory.end)
-    _check_size(device, "weights", constants.end)
+    _check_size(device, "tensors", memory.end + SLACK)
+    _check_size(device, "weights", constants.end + SLACK)
 
     texts = dict.fromkeys(step.kernel.text for step in steps if step.kernel.text)
     names = {text: f"step{number}" for number, text in enumerate(texts)}
+    kernels = [text.replace("$name", name) for text, name in names.items()]
     plan = Plan(
-        "\n".join([prelude(), *(text.replace("$name", name) for text, name in names.items())]),
+        "\n".join([prelude(target), *kernels]),
         [
             Step(names[step.kernel.text], step.size, record)
             if step.kernel.text
@@ -112,35 +113,18 @@ def _target(device: Device) -> OpenCLTarget:
         vector_bytes=4 * lanes,
         registers=_REGISTERS,
         has_dot_product=device.has_dot_product,
-        has_fma=device.has_fma,
+        has_float16=device.has_float16,
         stores_halves=device.uses_half_precision,
     )
 
 
-def _convolve(convolution: Convolution, target: OpenCLTarget) -> None:
-    if not convolution.output.size:
-        return
-    dot, weights = choose_dot(convolution, target), convolution.filter
-    if target.stores_halves and dot.weight.is_float and isinstance(weights, np.ndarray):
-        with np.errstate(over="ignore"):
-            halves = weights.astype(np.float16)
-        if np.isfinite(halves).all():
-            dot, convolution = HALF_DOT, replace(convolution, filter=halves)
-    is_depthwise = suits_depthwise(convolution)
-    # For a depthwise filter, bringing four rows' taps together would cost more than it saves.
-    if dot is BYTE_DOT or (dot is PACKED_DOT and is_depthwise):
-        # Wider weights take the same multiplication, and spare the passes that correct an offset.
-        fits = isinstance(weights, np.ndarray) and np.array_equal(weights.astype(np.int8), weights)
-        dot = BYTE_DOT if fits else replace(BYTE_DOT, weight=DType.INT16)
-    (depthwise if is_depthwise else dense)(convolution, dot, target)
-
-
-def _printed(steps: Iterable[Kernel | Loop], target: OpenCLTarget) -> Iterator[_Step]:
+def _printed(steps: Iterable[Kernel | Loop], target: OpenCLTarget, grain: Grain) -> Iterator[_Step]:
     for step in steps:
         if isinstance(step, Kernel):
-            yield _Step(print_kernel(step, target), step.items)
+            chunk = grain.chunk(step.items)
+            yield _Step(print_kernel(step, target, chunk), -(-step.items // chunk))
         else:
-            body = list(_printed(step.steps, target))
+            body = list(_printed(step.steps, target, grain))
             yield _Step(PrintedKernel("", [step.flag, *_buffers(body)], []), len(body))
             yield from body
 

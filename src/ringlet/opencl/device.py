@@ -22,7 +22,8 @@ _NO_DRIVER = (
     "no OpenCL device was found; install your GPU's OpenCL driver, or PoCL to use the processor "
     "(on Debian and Ubuntu: apt install pocl-opencl-icd)"
 )
-_DOT_PRODUCTS = {"cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8"}
+KHR_DOT_PRODUCT = "cl_khr_integer_dot_product"
+_DOT_PRODUCTS = {KHR_DOT_PRODUCT, "cl_arm_integer_dot_product_int8"}
 # In the order in which a device is chosen.
 _KINDS = ("gpu", "accelerator", "cpu")
 
@@ -40,7 +41,7 @@ class Device:
     largest_buffer_bytes: int
     vector_lanes: int
     has_dot_product: bool
-    has_fma: bool
+    # Arithmetic in half precision, rounded to the nearest.
     has_float16: bool
     has_float64: bool
     has_subnormals: bool
@@ -150,8 +151,8 @@ def _described(number: int, handle: Any) -> Device:
         handle.max_mem_alloc_size,
         handle.native_vector_width_float,
         has_dot_product=not extensions.isdisjoint(_DOT_PRODUCTS),
-        has_fma=bool(floats & rules.FMA),
-        has_float16="cl_khr_fp16" in extensions,
+        has_float16="cl_khr_fp16" in extensions
+        and bool(handle.half_fp_config & rules.ROUND_TO_NEAREST),
         has_float64="cl_khr_fp64" in extensions,
         has_subnormals=bool(floats & rules.DENORM),
         has_exact_division=bool(floats & rules.CORRECTLY_ROUNDED_DIVIDE_SQRT),

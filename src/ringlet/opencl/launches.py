@@ -38,6 +38,7 @@ from ringlet.kernel.statements import (
     While,
     walk,
 )
+from ringlet.opencl.device import Device
 from ringlet.targets import Target
 
 _START = Linear({}, np.asarray(0))
@@ -51,10 +52,19 @@ class Grain:
     least_cycles: float
     # With so many items, inner loops stay inside them.
     enough_items: float
+    # More work-items would only add to the driver's work.
+    most_work_items: float
 
+    @staticmethod
+    def of(device: Device) -> Grain:
+        """A processor's few cores each take many items. A GPU wants a work-item for every tile."""
+        if device.kind == "cpu":
+            return Grain(LEAST_SHARED_CYCLES, 64, 4 * device.compute_units)
+        return Grain(200, math.inf, math.inf)
 
-# A processor's few cores each take many items. A GPU wants a work-item for every tile.
-COARSE, FINE = Grain(LEAST_SHARED_CYCLES, 64), Grain(200, math.inf)
+    def chunk(self, items: int) -> int:
+        """How many of them one work-item takes."""
+        return max(math.ceil(items / self.most_work_items), 1)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ class Step(NamedTuple):
     """A launch. With no kernel, it repeats the next `size` steps while a flag is set."""
 
     kernel: str
-    # Items, or steps.
+    # Work-items, or steps.
     size: int
     # Of the kernel's record in the constants, or of the flag in memory.
     offset: int

@@ -1,7 +1,6 @@
 /* What the C printer's text means in OpenCL C. */
 
-/* Fused operations round differently, which could change a quantized result. */
-#pragma OPENCL FP_CONTRACT OFF
+#define RL_FOR_ALL_LANES(define) define(1, ) define(2, 2) define(4, 4) define(8, 8) define(16, 16)
 
 #define int8_t char
 #define int16_t short
@@ -46,16 +45,20 @@ RL_ACCESSORS(float32, float)
 RL_ACCESSORS(float64, double)
 #endif
 
-/* A float16 is kept as its bits. Without the extension, `half` exists only behind a pointer. */
-#ifdef cl_khr_fp16
+/* A float16 is kept as its bits. Without the extension, `half` exists only behind a pointer.
+   Some compilers define the extension's macro although their device lacks it. */
+#if defined(cl_khr_fp16) && defined(RL_HAS_FLOAT16)
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
-#define RL_HALVES(lanes, n) \
+#define RL_HALF_MULTIPLY_ADD(lanes, n) as_ushort##n(as_half##n(a) * as_half##n(b) + as_half##n(c))
+#define RL_CONVERSIONS(lanes, n) \
     static float##n rl_widen##lanes(ushort##n bits) \
     { return convert_float##n(as_half##n(bits)); } \
     static ushort##n rl_narrow##lanes(float##n x) \
     { return as_ushort##n(convert_half##n##_rte(x)); }
 #else
-#define RL_HALVES(lanes, n) \
+#define RL_HALF_MULTIPLY_ADD(lanes, n) \
+    rl_narrow##lanes(rl_widen##lanes(a) * rl_widen##lanes(b) + rl_widen##lanes(c))
+#define RL_CONVERSIONS(lanes, n) \
     static float##n rl_widen##lanes(ushort##n bits) \
     { return vload_half##n(0, (private half *)&bits); } \
     static ushort##n rl_narrow##lanes(float##n x) \
@@ -65,14 +68,20 @@ RL_ACCESSORS(float64, double)
         return bits; \
     }
 #endif
-RL_HALVES(1, )
-RL_HALVES(2, 2)
-RL_HALVES(4, 4)
-RL_HALVES(8, 8)
-RL_HALVES(16, 16)
+RL_FOR_ALL_LANES(RL_CONVERSIONS)
+
+/* Only these may be fused. Elsewhere the different rounding could change a quantized result. */
+#pragma OPENCL FP_CONTRACT ON
+#define RL_MULTIPLY_ADDS(lanes, n) \
+    static float##n rl_multiply_add##lanes(float##n a, float##n b, float##n c) \
+    { return a * b + c; } \
+    static ushort##n rl_half_multiply_add##lanes(ushort##n a, ushort##n b, ushort##n c) \
+    { return RL_HALF_MULTIPLY_ADD(lanes, n); }
+RL_FOR_ALL_LANES(RL_MULTIPLY_ADDS)
+#pragma OPENCL FP_CONTRACT OFF
 
 /* The sum of the products of two words' signed bytes. A driver may report an extension and yet
-   keep it from OpenCL C 1.2, so the last form is always there. */
+   keep it from its compiler, so the last form is always there. */
 #if defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
 static int rl_dot(int a, int b) { return dot_4x8packed_ss_int(as_uint(a), as_uint(b)); }
 #elif defined(cl_arm_integer_dot_product_int8)

@@ -23,24 +23,25 @@ from ringlet.targets.opencl.target import OpenCLTarget
 _POINTER = re.compile(r"(const )?\w+ \*\w+")
 _ENTRY = """\
 static {result} $name_items{function}
-kernel void $name(global uchar *memory, global const uchar *constants, uint record_at, int chunk)
+kernel void $name(global uchar *memory, global const uchar *constants, uint record_at)
 {{
     global const uint *record = (global const uint *)(constants + record_at);
     global int *status = (global int *)memory;
     const size_t sample = get_global_id(1), samples = get_global_size(1);
-    const int begin = (int)get_global_id(0) * chunk, end = min(begin + chunk, {items});
-    if (begin >= end || *status) return;
+    if (get_global_id(0) >= {chunks} || *status) return;
+    const int begin = (int)get_global_id(0) * {chunk}, end = {end};
     {call}
 }}
 """
 
 
-def prelude() -> str:
-    return files(__package__).joinpath("prelude.cl").read_text("ascii")
+def prelude(target: OpenCLTarget) -> str:
+    text = files(__package__).joinpath("prelude.cl").read_text("ascii")
+    return "#define RL_HAS_FLOAT16\n" * target.has_float16 + text
 
 
-def print_kernel(kernel: Kernel, target: OpenCLTarget) -> PrintedKernel:
-    """The text has `$name` where the kernel's name belongs."""
+def print_kernel(kernel: Kernel, target: OpenCLTarget, chunk: int) -> PrintedKernel:
+    """A work-item takes `chunk` items. The text has `$name` where the kernel's name belongs."""
     kernel = replace(kernel, body=split_vectors(kernel.body, target))
     function = c_printer.print_kernel(kernel, target, lambda _, address, __: address)
     parameters, _, body = function.text.partition("\n")
@@ -54,7 +55,9 @@ def print_kernel(kernel: Kernel, target: OpenCLTarget) -> PrintedKernel:
     text = _ENTRY.format(
         result="int" if function.failures else "void",
         function=f"{parameters}\n{body}",
-        items=kernel.items,
+        chunk=chunk,
+        chunks=-(-kernel.items // chunk),
+        end=f"min(begin + {chunk}, {kernel.items})" if kernel.items % chunk else f"begin + {chunk}",
         call=call,
     )
     return replace(arguments.printed(text), failures=function.failures)

@@ -9,13 +9,21 @@ from ringlet.graph import DType
 from ringlet.kernel import primitives as p
 from ringlet.kernel.buffers import Load
 from ringlet.kernel.expr import Apply, Expr
-from ringlet.kernel.lanes import Instruction, concatenate, shuffle
+from ringlet.kernel.lanes import Instruction, broadcast, concatenate, shuffle
 from ringlet.kernel.statements import Store
 from ringlet.targets.c.target import CTarget
-from ringlet.targets.opencl import memory, vectors
+from ringlet.targets.opencl import memory, rounding, vectors
 from ringlet.targets.target import INT32, PLAIN_DOT, Dot, widening_step
 
 HALF, FLOAT, INT8 = DType.FLOAT16, DType.FLOAT32, DType.INT8
+
+# The prelude's functions, by primitive and by the types of the first operand and the result.
+_FUNCTIONS = {
+    (p.CAST, HALF, FLOAT): "rl_widen",
+    (p.CAST, FLOAT, HALF): "rl_narrow",
+    (p.MULTIPLY_ADD, FLOAT, FLOAT): "rl_multiply_add",
+    (p.MULTIPLY_ADD, HALF, HALF): "rl_half_multiply_add",
+}
 
 
 def _packed_step(total: Expr, activations: Expr, weights: Expr) -> Expr:
@@ -27,22 +35,24 @@ def _packed_step(total: Expr, activations: Expr, weights: Expr) -> Expr:
     return total + concatenate(products)
 
 
-def _half_step(total: Expr, activations: Expr, weights: Expr) -> Expr:
+def _widened_step(total: Expr, activations: Expr, weights: Expr) -> Expr:
     return widening_step(total, activations.cast(FLOAT), weights.cast(FLOAT))
 
 
 BYTE_DOT = Dot(INT8, INT8, INT32, 1, widening_step, is_fused=False)
 PACKED_DOT = Dot(INT8, INT8, INT32, 4, _packed_step)
-# Sums in half precision would stop growing at 2,048 times their terms.
-HALF_DOT = Dot(HALF, HALF, FLOAT, 1, _half_step)
+HALF_DOT = Dot(HALF, HALF, HALF, 1, widening_step)
+WIDENED_HALF_DOT = Dot(HALF, HALF, FLOAT, 1, _widened_step)
 
 
 @dataclass(frozen=True)
 class OpenCLTarget(CTarget):
     prepares_inputs: bool = True
     has_dot_product: bool = False
-    has_fma: bool = False
+    has_float16: bool = False
     stores_halves: bool = False
+    # Whether float32 division and square root are spelled out, to be rounded correctly.
+    emulates_division: bool = False
 
     def integer_dots(self) -> Sequence[Dot]:
         return PACKED_DOT if self.has_dot_product else BYTE_DOT, PLAIN_DOT
@@ -52,10 +62,14 @@ class OpenCLTarget(CTarget):
 
     def expand(self, value: Expr) -> Expr | None:
         if isinstance(value, Apply):
-            types = value.operands[0].dtype, value.dtype
-            if value.primitive is p.CAST and types in ((HALF, FLOAT), (FLOAT, HALF)):
-                name = f"rl_{'widen' if value.dtype is FLOAT else 'narrow'}{value.lanes}"
-                return Instruction(name, value.dtype, value.lanes, *value.operands)
+            if name := _FUNCTIONS.get((value.primitive, value.operands[0].dtype, value.dtype)):
+                operands = [broadcast(each, value.lanes) for each in value.operands]
+                return Instruction(f"{name}{value.lanes}", value.dtype, value.lanes, *operands)
+            if self.emulates_division and value.dtype is FLOAT:
+                if value.primitive is p.DIVIDE:
+                    return rounding.quotient(*value.operands)
+                if value.primitive is p.SQRT:
+                    return rounding.square_root(*value.operands)
         return super().expand(value)
 
     def vector_type(self, dtype: DType, lanes: int) -> str:
@@ -68,4 +82,4 @@ class OpenCLTarget(CTarget):
         return memory.store(store, pointer, name)
 
     def vector_operation(self, value: Expr, operands: list[str]) -> str:
-        return vectors.operation(value, operands, self.has_fma)
+        return vectors.operation(value, operands)

@@ -35,7 +35,7 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
     return f"{scalar}{lanes if lanes > 1 else ''}"
 
 
-def operation(value: Expr, operands: list[str], has_fma: bool) -> str:
+def operation(value: Expr, operands: list[str]) -> str:
     if isinstance(value, Const):
         elements = [literal(each, value.dtype) for each in value.value.tolist()]
         return _vector(value, elements[:1] if len(set(elements)) == 1 else elements)
@@ -52,7 +52,7 @@ def operation(value: Expr, operands: list[str], has_fma: bool) -> str:
         text if each.lanes > 1 else f"({type_name(each.dtype, value.lanes)})({text})"
         for each, text in zip(value.operands, operands, strict=True)
     ]
-    return _lane_by_lane(value, whole, has_fma)
+    return _lane_by_lane(value, whole)
 
 
 def _vector(value: Expr, parts: list[str]) -> str:
@@ -73,7 +73,7 @@ def _shuffle(value: Shuffle, operands: list[str]) -> str:
     return _vector(value, parts)
 
 
-def _lane_by_lane(value: Apply, operands: list[str], has_fma: bool) -> str:
+def _lane_by_lane(value: Apply, operands: list[str]) -> str:
     primitive, dtype, lanes = value.primitive, value.dtype, value.lanes
     name, a, b = type_name(dtype, lanes), operands[0], operands[-1]
     # A vector's condition is the top bit of an integer as wide as the choices.
@@ -90,7 +90,7 @@ def _lane_by_lane(value: Apply, operands: list[str], has_fma: bool) -> str:
         case p.NEGATE:
             return f"-{a}"
         case p.MULTIPLY_ADD:
-            return f"fma({', '.join(operands)})" if has_fma else f"{a} * {operands[1]} + {b}"
+            return f"{a} * {operands[1]} + {b}"
         case p.LEADING_ZEROS:
             return f"clz({a})"
     if primitive in COMPARISONS:
