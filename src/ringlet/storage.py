@@ -3,33 +3,58 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
-from ringlet.errors import FormatError, OptionError
-from ringlet.files import StrPath, read_file, replacing
+from ringlet.errors import FileError, FormatError, OptionError
+from ringlet.files import StrPath, replacing
 from ringlet.formats.reader import read
-from ringlet.formats.schema import Format
+from ringlet.formats.schema import Content, Format
 from ringlet.graph import Model
 from ringlet.text import printable
+
+# Smaller files are read whole, so that nothing which happens to them later can reach the model.
+_LEAST_MAPPED_BYTES = 256 << 20
 
 
 def load(source: StrPath | bytes | bytearray | memoryview) -> Model:
     """Reads a .tflite or .circle model or an nnpackage, from a path or from bytes.
 
-    The content decides which.
+    The content decides which. A large file is mapped into memory: it may be replaced or deleted
+    while the model is in use, but not written to.
     """
     if isinstance(source, bytes | bytearray | memoryview):
-        return read(_unzipped(bytes(source)))
-    path = model_file(source)
-    try:
-        return read(model_bytes(path))
-    except FormatError as error:
-        raise FormatError(f"{printable(os.fspath(source))}: {error}") from None
+        return parse(bytes(source))
+    content = model_bytes(source)
+    with _naming(source):
+        return read(content)
 
 
-def model_bytes(path: StrPath) -> bytes:
+def parse(content: Content) -> Model:
+    """The model of a file's content, which must not change afterwards."""
+    return read(_unzipped(content))
+
+
+def model_bytes(path: StrPath) -> Content:
     """Those of the .tflite or .circle file itself, wherever in a package it is."""
-    return _unzipped(read_file(model_file(path)))
+    try:
+        with Path(model_file(path)).open("rb") as file:
+            is_large = os.fstat(file.fileno()).st_size >= _LEAST_MAPPED_BYTES
+            content = mapped(file) if is_large else file.read()
+    except OSError as error:
+        name = printable(os.fspath(path))
+        raise FileError(f"cannot read {name}: {error.strerror}; check the path") from error
+    with _naming(path):
+        return _unzipped(content)
+
+
+def mapped(file: BinaryIO) -> memoryview:
+    """The content of a file that is not empty. It stays readable once the file is closed."""
+    import mmap
+
+    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def model_file(path: StrPath) -> StrPath:
@@ -38,35 +63,45 @@ def model_file(path: StrPath) -> StrPath:
         return path
     from ringlet.formats.nnpackage import model_in_folder
 
-    try:
+    with _naming(path):
         return model_in_folder(Path(path))
-    except FormatError as error:
-        raise FormatError(f"{printable(os.fspath(path))}: {error}") from None
 
 
-def _unzipped(data: bytes) -> bytes:
-    if not data.startswith(b"PK\x03\x04"):
-        return data
+def _unzipped(content: Content) -> Content:
+    if content[:4] != b"PK\x03\x04":
+        return content
     from ringlet.formats.nnpackage import model_in_archive
 
-    return model_in_archive(data) or data
+    return model_in_archive(content) or content
 
 
-def to_bytes(model: Model, format: Format | str) -> bytes:
-    """The model as a file of that format: "tflite" or "circle".
+@contextmanager
+def _naming(path: StrPath, action: str = "") -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{action}{printable(os.fspath(path))}: {error}") from None
+
+
+def to_parts(model: Model, format: Format | str) -> list[Content]:
+    """The model as a file of that format, in pieces that share memory with its constants.
 
     A .tflite file gets a QUANTIZE wherever TFLite's runtimes would miss a change of scale.
     """
     # Imported here so that programs that only read need not load the flatbuffers library.
-    from ringlet.formats.writer import write
+    from ringlet.formats.writer import parts
 
-    if format not in list(Format):
-        raise OptionError(f'there is no format {format!r}; use "tflite" or "circle"')
-    if format == Format.TFLITE and _is_quantized(model):
+    format = Format.named(format)
+    if format is Format.TFLITE and _is_quantized(model):
         from ringlet.passes.portability import for_tflite
 
         model = for_tflite(model)
-    return write(model, Format(format))
+    return parts(model, format)
+
+
+def to_bytes(model: Model, format: Format | str) -> bytes:
+    """The model as a file of that format: "tflite" or "circle"."""
+    return b"".join(to_parts(model, format))
 
 
 def _is_quantized(model: Model) -> bool:
@@ -74,14 +109,12 @@ def _is_quantized(model: Model) -> bool:
     return any(tensor.quant and not tensor.is_constant for tensor in tensors)
 
 
-def save(model: Model, path: StrPath) -> None:
-    """Writes the model atomically, as .tflite or .circle according to the suffix."""
-    try:
-        data = to_bytes(model, format_of(path))
-    except FormatError as error:
-        raise FormatError(f"cannot write {printable(os.fspath(path))}: {error}") from None
+def save(model: Model, path: StrPath, format: Format | None = None) -> None:
+    """Writes the model atomically; by default as .tflite or .circle according to the suffix."""
+    with _naming(path, "cannot write "):
+        parts = to_parts(model, format or format_of(path))
     with replacing(path) as file:
-        file.write(data)
+        file.writelines(parts)
 
 
 def format_of(path: StrPath) -> Format:

@@ -8,7 +8,7 @@ from support.published_schemas import classes, meaning, pack, unpack
 
 from ringlet import formats, storage
 from ringlet.errors import FormatError, OptionError
-from ringlet.formats import Format, schema, writer
+from ringlet.formats import Format, buffers, schema
 from ringlet.graph import DType, Graph, Model, Node, Quantization, SparseDimension, Sparsity, Tensor
 
 tflite = classes("tflite")
@@ -220,7 +220,7 @@ def test_any_appendix_is_kept(model):
 def test_buffers_outside_the_flatbuffer(model, monkeypatch):
     model.appendix = b"after"
     inline = storage.to_bytes(model, "tflite")
-    monkeypatch.setattr(writer, "MAX_INLINE_DATA", 0)
+    monkeypatch.setattr(buffers, "MAX_INLINE_DATA", 0)
     outside = storage.to_bytes(model, "tflite")
     monkeypatch.undo()
     assert all(each.offset > 1 and each.offset % 16 == 0 for each in unpack(outside).buffers[1:])

@@ -18,8 +18,8 @@ def folder(tmp_path):
     return tmp_path / "net"
 
 
-def archive(path, files):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as file:
+def archive(path, files, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", method) as file:
         for name, content in files.items():
             file.writestr(name, content)
     return path
@@ -27,7 +27,7 @@ def archive(path, files):
 
 def test_both_forms_load_and_run(folder, tmp_path):
     ringlet.pack(folder, tmp_path / "other.zip")
-    files = {"./metadata/MANIFEST": '{"models": ["m"]}', "m": MODEL.read_bytes()}
+    files = {".\\metadata\\MANIFEST": '{"models": ["m", "second"]}', "m": MODEL.read_bytes()}
     x = np.ones((1, 8, 8, 1), np.float32)
     expected = ringlet.compile(MODEL).run(x)
     for path in (folder, tmp_path / "other.zip", archive(tmp_path / "flat.zip", files)):
@@ -51,7 +51,7 @@ def test_ones_runtime_loads_the_folder(folder):
         ({"models": ["/net.circle"]}, "outside the package"),
         ({"models": ["..\\net.circle"]}, "outside the package"),
         ({"models": ["absent.circle"]}, "absent.circle"),
-        ({"models": ["a", "b"]}, "2 models"),
+        ({"models": ["a", "b"], "model-connect": [{"from": "0:0:0"}]}, "2 models"),
         ([], 'no list of "models"'),
         ("x" * (1 << 20), "bytes"),
     ],
@@ -77,9 +77,29 @@ def test_an_archive_may_not_expand_without_bound(tmp_path):
         ringlet.load(archive(tmp_path / "a.zip", files))
 
 
-def test_damaged_archives_raise_only_ringlets_errors(tmp_path):
+def test_a_failure_leaves_no_folder(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(ringlet.FileError, match="No space left"):
+        ringlet.pack(MODEL, tmp_path / "net")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stored_model_is_checked(tmp_path):
+    ringlet.pack(MODEL, tmp_path / "net.zip")
+    assert zipfile.ZipFile(tmp_path / "net.zip").testzip() is None
+    data = bytearray((tmp_path / "net.zip").read_bytes())
+    data[len(data) // 2] ^= 1
+    with pytest.raises(ringlet.FormatError, match="checksum"):
+        ringlet.load(data)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_damaged_archives_raise_only_ringlets_errors(tmp_path, method):
     files = {"metadata/MANIFEST": '{"models": ["m"]}', "m": b"no model"}
-    data, rng = archive(tmp_path / "a.zip", files).read_bytes(), np.random.default_rng(0)
+    data, rng = archive(tmp_path / "a.zip", files, method).read_bytes(), np.random.default_rng(0)
     for _ in range(2000):
         damaged = bytearray(data)
         damaged[rng.integers(len(data))] = rng.integers(256)

@@ -2,7 +2,7 @@
 
 import struct
 
-from ringlet.formats.schema import ALIGNMENT
+from ringlet.formats.schema import ALIGNMENT, Content
 
 _END_MARK = b"PK\x05\x06"
 _END = struct.Struct("<12xII2x")  # the directory's size and position
@@ -11,10 +11,10 @@ _ENTRY = struct.Struct("<28x3H8xI")  # the lengths of three trailing parts; the 
 _ZIP64_MARK = b"PK\x06\x07"
 
 
-def split_off(data: bytes, model_end: int) -> bytes:
+def split_off(data: Content, model_end: int) -> bytes:
     """What follows the model and its padding. An archive becomes one that stands alone."""
     aligned_end = model_end + -model_end % ALIGNMENT
-    return relocated(data[model_end:aligned_end].lstrip(b"\0") + data[aligned_end:], 0)
+    return relocated(bytes(data[model_end:aligned_end]).lstrip(b"\0") + data[aligned_end:], 0)
 
 
 def relocated(appendix: bytes, position: int) -> bytes:

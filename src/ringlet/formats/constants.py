@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ringlet.errors import FormatError
+from ringlet.formats.schema import Content
 from ringlet.graph import Array, DType, Tensor
 from ringlet.text import counted
 
@@ -43,9 +44,10 @@ def unpack(stored: Array, dtype: DType) -> Array:
     return values
 
 
-def pack(values: Array, dtype: DType) -> bytes:
+def pack(values: Array, dtype: DType) -> Content:
+    """A view of the values, unless they are scattered or must be packed."""
     if dtype.bits >= 8:
-        return values.tobytes()
+        return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
     lowest, highest = dtype.limits
     if values.size and not lowest <= values.min() <= values.max() <= highest:
         raise FormatError(f"it has values outside {lowest} to {highest}; clip them to {dtype}")

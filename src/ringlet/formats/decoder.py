@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import struct
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ringlet.errors import FormatError
 from ringlet.formats import schema
+from ringlet.formats.limits import MOST_LISTED
 from ringlet.formats.schema import (
     ALIGNMENT,
     UNKNOWN,
+    Content,
     Field,
     Format,
     Record,
@@ -46,14 +50,14 @@ class _Layout(NamedTuple):
     """What a vtable says, worked out once for all the tables that share it."""
 
     size: int
-    scalars: Sequence[tuple[Field, int, Callable[[bytes, int], tuple[Any, ...]]]]
+    scalars: Sequence[tuple[Field, int, Callable[[Content, int], tuple[Any, ...]]]]
     # With the offset of a union's tag.
     references: list[tuple[Field, int, int]]
     unknown: dict[int, int]
 
 
 class Decoder:
-    def __init__(self, data: bytes, format: Format) -> None:
+    def __init__(self, data: Content, format: Format) -> None:
         self._data = data
         self._format = format
         self._visits_left = _VISITS_PER_BYTE * len(data) + _FREE_VISITS
@@ -65,8 +69,12 @@ class Decoder:
         self.partly_read: set[str] = set()
 
     def model(self) -> Record:
+        table, (start,) = schema.table(self._format, "Model"), _u32(self._data)
+        # Decoding meets the same damage, and can say where it is.
+        with suppress(_DamageError):
+            self._count_lists(table, start, Counter())
         try:
-            return self._table(schema.table(self._format, "Model"), _u32(self._data)[0])
+            return self._table(table, start)
         except _DamageError as damage:
             raise FormatError(f"model{damage.path} {damage.cause}; {REMEDY}") from None
 
@@ -85,7 +93,7 @@ class Decoder:
             self._visit(start, size)
         except _DamageError as damage:
             raise FormatError(f"its data {damage.cause}") from None
-        return self._data[start : start + size]
+        return bytes(self._data[start : start + size])
 
     def _visit(self, start: int, size: int) -> None:
         end = start + size
@@ -105,15 +113,38 @@ class Decoder:
         if self._visits_left < 0:
             raise _DamageError("reuses the same bytes over and over, so the file is damaged")
 
-    def _table(self, table: Table, start: int) -> Record:
-        data = self._data
+    def _count_lists(self, table: Table, start: int, counts: Counter[str]) -> None:
+        for field, offset, _ in self._layout_at(table, start).references:
+            if limit := MOST_LISTED.get(field.name):
+                items = self._items(start + offset + _u32(self._data, start + offset)[0])
+                counts[field.name] += len(items)
+                if counts[field.name] > limit:
+                    raise FormatError(
+                        f"the model has at least {counts[field.name]:,} {field.name}; the limit "
+                        f"is {limit:,}; use a loop in the source model, or split it"
+                    )
+                for item in items if field.name == "subgraphs" else ():
+                    subgraph = item + _u32(self._data, item)[0]
+                    self._count_lists(schema.table(self._format, field.type), subgraph, counts)
+
+    def _items(self, vector: int) -> range:
+        """The positions of the references in a vector of tables."""
+        self._visit(vector, 4)
+        size = 4 * _u32(self._data, vector)[0]
+        self._visit(vector + 4, size)
+        return range(vector + 4, vector + 4 + size, 4)
+
+    def _layout_at(self, table: Table, start: int) -> _Layout:
         self._visit(start, 4)
-        vtable = start - _i32(data, start)[0]
+        vtable = start - _i32(self._data, start)[0]
         layout = self._layouts.get((table, vtable)) or self._layout(table, vtable)
         if start + layout.size > self.end:
             self._visit(start + layout.size, 0)
         self._charge(_VISITS_PER_TABLE)
+        return layout
 
+    def _table(self, table: Table, start: int) -> Record:
+        data, layout = self._data, self._layout_at(table, start)
         record = table.defaults.copy()
         for field, offset, unpack in layout.scalars:
             (value,) = unpack(data, start + offset)
@@ -173,18 +204,18 @@ class Decoder:
         data, form = self._data, field.form
         if form == "table":
             return self._table(schema.table(self._format, field.type), start)
+        if form == "tables":
+            return self._tables(schema.table(self._format, field.type), self._items(start))
         self._visit(start, 4)
         (count,) = _u32(data, start)
         start += 4
-        if form == "tables":
-            return self._tables(schema.table(self._format, field.type), start, count)
         if form == "str":
             self._visit(start, count + 1)
             # Names need not be UTF-8, and are written back as they were.
-            return data[start : start + count].decode(errors="surrogateescape")
+            return str(data[start : start + count], "utf-8", "surrogateescape")
         if form == "bytes":
             self._visit(start, count)
-            return data[start : start + count]
+            return bytes(data[start : start + count])
         self._visit(start, count * struct.calcsize(field.code))
         if form == "array":
             return np.frombuffer(data, field.code, count, start)
@@ -192,11 +223,10 @@ class Decoder:
         names = field.enumeration
         return tuple(names.names.get(value, value) for value in values) if names else values
 
-    def _tables(self, table: Table, start: int, count: int) -> tuple[Record, ...]:
-        self._visit(start, 4 * count)
+    def _tables(self, table: Table, items: range) -> tuple[Record, ...]:
         records: list[Record] = []
         try:
-            for position in range(start, start + 4 * count, 4):
+            for position in items:
                 records.append(self._table(table, position + _u32(self._data, position)[0]))
         except _DamageError as damage:
             damage.path = f"[{len(records)}]{damage.path}"
@@ -221,7 +251,7 @@ class Decoder:
                 (count,) = _u32(data, target)
                 if target + 4 + count <= len(data):
                     end = max(end, target + 4 + 8 * count + 1)
-        content = data[first:end]
+        content = bytes(data[first:end])
         self._charge(len(content) + 4 * len(offsets))
         places = {slot: table_start + offset - first for slot, offset in offsets.items()}
         return UnknownFields(places, content, first % ALIGNMENT)

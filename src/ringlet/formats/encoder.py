@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import flatbuffers
 import numpy as np
@@ -38,9 +38,16 @@ _NUMBER_TYPES = {
 }
 
 
-def encode(model: Record, format: Format, size_hint: int) -> bytes:
+class Following(NamedTuple):
+    """A vector that the caller appends to the encoded tables."""
+
+    # From their end to its length.
+    distance: int
+
+
+def encode(model: Record, format: Format) -> bytes:
     """The result's length is a multiple of ALIGNMENT."""
-    builder = flatbuffers.Builder(size_hint)
+    builder = flatbuffers.Builder(1 << 16)
     builder.Prep(ALIGNMENT, 0)
     root = _Encoder(builder, format).table(schema.table(format, "Model"), model, "the model")
     builder.Finish(root, format.identifier)
@@ -141,6 +148,8 @@ class _Encoder:
                 offset = builder.EndVector()
             case "str", str():
                 offset = builder.CreateString(value, errors="surrogateescape")
+            case "array", Following():
+                offset = -value.distance
             case "bytes" | "array", bytes() | bytearray():
                 builder.Prep(ALIGNMENT, len(value))
                 offset = builder.CreateByteVector(value)

@@ -1,7 +1,7 @@
 """Tells the format from the content, and says what a file is when it is no model."""
 
 from ringlet.errors import FormatError
-from ringlet.formats.schema import Format
+from ringlet.formats.schema import Content, Format
 from ringlet.text import counted
 
 _CONVERT = "convert the model to .tflite first"
@@ -19,7 +19,8 @@ _IMPOSTORS = {
 }
 
 
-def identify(data: bytes) -> Format:
+def identify(content: Content) -> Format:
+    data = bytes(content[:512])
     for format in Format:
         if data[4:8] == format.identifier:
             return format
@@ -42,7 +43,7 @@ def _impostor(data: bytes) -> str | None:
     for magic, description in _IMPOSTORS.items():
         if data.startswith(magic):
             return description
-    if data[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html")):
+    if data.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html")):
         return f"an HTML page; {_DOWNLOAD}"
     # ONNX has no magic number, but opens with its version and then its producer or its graph.
     if len(data) > 8 and data[0] == 0x08 and 3 <= data[1] < 32 and data[2] in b"\x12\x3a":

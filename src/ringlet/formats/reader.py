@@ -11,7 +11,7 @@ from ringlet.errors import FormatError
 from ringlet.formats import appendix, constants, extras, operators, schema, versions
 from ringlet.formats.decoder import REMEDY, Decoder
 from ringlet.formats.identification import identify
-from ringlet.formats.schema import UNKNOWN, Record, Variant
+from ringlet.formats.schema import UNKNOWN, Content, Record, Variant
 from ringlet.graph import (
     Array,
     DType,
@@ -32,7 +32,7 @@ _NO_BYTES = np.frombuffer(b"", np.uint8)
 _Item = TypeVar("_Item")
 
 
-def read(data: bytes) -> Model:
+def read(data: Content) -> Model:
     """The model's constants are views of `data`."""
     return _Reader(data).model()
 
@@ -44,7 +44,7 @@ def _pick(items: Sequence[_Item], index: int, noun: str) -> _Item:
 
 
 class _Reader:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: Content) -> None:
         self._data = data
         self._format = identify(data)
         self._decoder = Decoder(data, self._format)

@@ -9,6 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ringlet.errors import OptionError
+
+# The bytes of a file, or of a part of one. A view may be of a file that is mapped into memory.
+Content = bytes | memoryview
 # A table's fields by name. Scalars are always present; other fields only if the file has them.
 Record = dict[str, Any]
 Form = Literal["scalar", "str", "bytes", "tuple", "array", "table", "tables", "union"]
@@ -34,6 +38,12 @@ _STRUCT_CODES = {
 class Format(StrEnum):
     TFLITE = "tflite"
     CIRCLE = "circle"
+
+    @staticmethod
+    def named(name: str) -> Format:
+        if name not in list(Format):
+            raise OptionError(f'there is no format {name!r}; use "tflite" or "circle"')
+        return Format(name)
 
     @property
     def identifier(self) -> bytes:

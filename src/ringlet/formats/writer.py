@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from ringlet.errors import FormatError
-from ringlet.formats import appendix, constants, extras, operators, schema, tflite_limits, versions
-from ringlet.formats.encoder import PLACE, encode
-from ringlet.formats.schema import ALIGNMENT, UNKNOWN, Field, Format, Record, Variant
+from ringlet.formats import appendix, extras, operators, schema, tflite_limits, versions
+from ringlet.formats.buffers import Buffers
+from ringlet.formats.encoder import PLACE
+from ringlet.formats.schema import UNKNOWN, Content, Field, Format, Record, Variant
 from ringlet.graph import Array, Graph, Model, Node, Signature, SparseDimension, Sparsity, Tensor
 from ringlet.text import one_of, quoted
-
-# A FlatBuffer ends at 2 GiB. With more data than this, buffers are stored after it.
-MAX_INLINE_DATA = 2**31 - 2**27
 
 _SCHEMA_VERSIONS = {Format.TFLITE: 3, Format.CIRCLE: 0}
 _INDEX_VECTORS = {"uint8": "Uint8Vector", "uint16": "Uint16Vector"}
 
 
 def write(model: Model, format: Format) -> bytes:
+    return b"".join(parts(model, format))
+
+
+def parts(model: Model, format: Format) -> list[Content]:
+    """The file in pieces, most of them views of the model's constants."""
     if tables := model.extras.get(extras.PARTLY_READ):
         raise FormatError(
             f"the model has fields from a newer schema (in {', '.join(tables)}) that saving would "
@@ -31,28 +34,8 @@ def write(model: Model, format: Format) -> bytes:
     if not model.graphs:
         raise FormatError("the model has no subgraph; add one before saving")
     writer = _Writer(model, format)
-    root = writer.model()
-    payloads = writer.buffers.payloads
-    size = sum(map(len, payloads))
-    if size <= MAX_INLINE_DATA:
-        root["buffers"] = [{"data": payload or None} for payload in payloads]
-        parts = [encode(root, format, size + (1 << 18))]
-    else:
-        parts = _with_buffers_outside(root, payloads, format)
-    return b"".join([*parts, appendix.relocated(model.appendix, sum(map(len, parts)))])
-
-
-def _with_buffers_outside(root: Record, payloads: list[bytes], format: Format) -> list[bytes]:
-    # Placeholders take as much room as the offsets that replace them.
-    root["buffers"] = [{"offset": 1, "size": len(each)} if each else {} for each in payloads]
-    position = len(encode(root, format, 0))
-    parts = []
-    for buffer, payload in zip(root["buffers"], payloads, strict=True):
-        if payload:
-            buffer["offset"] = position
-            parts += [payload, bytes(-len(payload) % ALIGNMENT)]
-            position += len(payload) + len(parts[-1])
-    return [encode(root, format, 0), *parts]
+    proper = writer.buffers.file(writer.model(), format)
+    return [*proper, appendix.relocated(model.appendix, sum(map(len, proper)))]
 
 
 @contextmanager
@@ -64,48 +47,9 @@ def _at(place: str) -> Iterator[Record]:
         raise FormatError(f"{place}: {error}") from None
 
 
-class _Buffers:
-    """Holds equal data once. Buffer 0 is the empty one of tensors that have no data."""
-
-    def __init__(self) -> None:
-        self.payloads = [b""]
-        self._by_content: dict[bytes, int] = {}
-        self._by_memory: dict[Hashable, int] = {}
-
-    def add(self, payload: bytes) -> int:
-        if payload not in self._by_content:
-            self._by_content[payload] = self._append(payload)
-        return self._by_content[payload]
-
-    def add_constant(self, tensor: Tensor, data: Array) -> int:
-        dtype = tensor.dtype
-        is_flat = tensor.sparsity or dtype.is_opaque
-        if data.dtype != dtype.numpy or not (is_flat or data.size == tensor.size):
-            raise FormatError(
-                f"it is declared {tensor.describe()}, but its data is "
-                f"{data.dtype}{list(data.shape)}; make them agree"
-            )
-        if not data.size:
-            return 0
-        if tensor.is_variable:
-            # State may be changed in place, so it shares with nothing.
-            index = self._append(constants.pack(data, dtype))
-        else:
-            memory = (data.ctypes.data, data.size, dtype) if data.flags.c_contiguous else tensor
-            if memory not in self._by_memory:
-                self._by_memory[memory] = self.add(constants.pack(data, dtype))
-            index = self._by_memory[memory]
-        constants.check_size(tensor, len(self.payloads[index]))
-        return index
-
-    def _append(self, payload: bytes) -> int:
-        self.payloads.append(payload)
-        return len(self.payloads) - 1
-
-
 class _Writer:
     def __init__(self, model: Model, format: Format) -> None:
-        self.buffers = _Buffers()
+        self.buffers = Buffers()
         self._model = model
         self._format = format
         self._graphs = _number_graphs(model)

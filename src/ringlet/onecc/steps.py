@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
+from ringlet import storage
 from ringlet.comparison.results import OutputComparison
 from ringlet.errors import OptionError
-from ringlet.files import replacing
 from ringlet.formats import Format
 from ringlet.graph import Model
 from ringlet.onecc.passes import O1, PASSES
@@ -19,7 +19,7 @@ from ringlet.optimizer import optimize_with_report
 from ringlet.packing import pack
 from ringlet.quantizer.options import Progress
 from ringlet.quantizer.source import entries
-from ringlet.storage import load, to_bytes
+from ringlet.storage import load
 from ringlet.text import counted
 from ringlet.verification import resolved
 
@@ -48,9 +48,7 @@ def format_for(path: str) -> Format:
 
 
 def save(model: Model, report: StepReport) -> None:
-    data = to_bytes(model, format_for(report.output))
-    with replacing(report.output) as file:
-        file.write(data)
+    storage.save(model, report.output, format_for(report.output))
 
 
 def import_tflite(section: Section) -> Action:

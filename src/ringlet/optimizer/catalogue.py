@@ -57,10 +57,8 @@ SPECULATIVE = frozenset(
 def chosen(
     format: str, only: Iterable[str] | None, enable: Iterable[str], disable: Iterable[str]
 ) -> dict[str, Rewrite]:
-    if format not in list(Format):
-        raise OptionError(f'there is no format {format!r}; use "tflite" or "circle"')
     usual = {rewrite.__name__ for rewrite in _USUAL}
-    if format == Format.TFLITE:
+    if Format.named(format) is Format.TFLITE:
         usual.remove(patterns.fuse_instance_norm.__name__)
     names = (usual if only is None else _known(only)) | _known(enable)
     return {name: REWRITES[name] for name in REWRITES if name in names - _known(disable)}
