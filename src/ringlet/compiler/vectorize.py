@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ringlet.compiler.cost import cycles
+from ringlet.compiler.tiling import tile_origin
 from ringlet.compiler.widening import DivergenceError, ScalarRegisterError, Widener
-from ringlet.graph import Array, DType
+from ringlet.graph import DType
 from ringlet.kernel.buffers import Load
 from ringlet.kernel.builder import (
     Variable,
@@ -23,7 +24,7 @@ from ringlet.kernel.builder import (
     parallel,
     recording,
 )
-from ringlet.kernel.expr import INDEX, Expr, const, minimum
+from ringlet.kernel.expr import INDEX, Expr, const
 from ringlet.kernel.lanes import across_lanes, broadcast
 from ringlet.kernel.statements import (
     Accumulate,
@@ -55,17 +56,6 @@ def vectorized(block: Block, target: Target) -> Block:
         else:
             result += _cheapest(_merged(statement), target)
     return result
-
-
-def tile_origin(tile: Expr, width: int, extent: int) -> Expr:
-    """The last tile overlaps the one before it, which spares a second copy of the code."""
-    unit = math.gcd(width, extent)
-    return minimum(tile * (width // unit), (extent - width) // unit) * unit
-
-
-def tile_origins(width: int, extent: int) -> Array:
-    """`tile_origin` of every tile. One that is wider than the extent starts at 0."""
-    return np.minimum(np.arange(0, extent, width), max(extent - width, 0))
 
 
 class _Accesses:

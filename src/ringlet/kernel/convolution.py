@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -59,6 +60,22 @@ class Convolution:
     @property
     def has_one_known_filter(self) -> bool:
         return isinstance(self.filter, np.ndarray) and len(self.filter) == 1
+
+    @cached_property
+    def weight_sums(self) -> tuple[Array, Array]:
+        """By batch and channel: of the negative and of the positive integer weights, or bounds."""
+        if isinstance(self.filter, View):
+            most = np.full((1, 1), math.prod(self.filter.shape[2:]) << 15)
+            return -most, most
+        rows = self.filter.reshape(*self.filter.shape[:2], -1)
+        total, positive = (each.sum(2, dtype=np.int64) for each in (rows, np.maximum(rows, 0)))
+        return total - positive, positive
+
+    def sum_ranges(self, zero_point: int) -> tuple[Array, Array]:
+        """For each channel, the least and the greatest sum over inputs less `zero_point`."""
+        low, high = (limit - zero_point for limit in self.input.dtype.limits)
+        negative, positive = self.weight_sums
+        return (low * positive + high * negative).min(0), (high * positive + low * negative).max(0)
 
     @property
     def margins(self) -> Margins:

@@ -242,6 +242,12 @@ def const(value: Any, dtype: DType | None = None) -> Const:
     return Const(array, dtype)
 
 
+def folded(value: Expr, lanes: int) -> Array:
+    """The result, in each lane, of a formula that was given constants alone."""
+    assert isinstance(value, Const)
+    return np.broadcast_to(value.value, lanes)
+
+
 def as_expr(value: Value, dtype: DType | None = None) -> Expr:
     if not isinstance(value, Expr):
         return const(value, dtype)

@@ -49,6 +49,10 @@ class Linear:
     def at(self, offset: Array | int) -> Linear:
         return Linear(self.terms, np.asarray(offset, np.int64))
 
+    def consecutive(self, lanes: int) -> Linear:
+        """This address and those after it, one for each lane."""
+        return self.at(self.offset + np.arange(lanes)) if lanes > 1 else self
+
     def expr(self) -> Expr:
         total: Expr = const(self.offset, INDEX)
         for term, factor in self.terms.items():

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from ringlet.graph import Array, DType
-from ringlet.kernel.expr import Const, Expr, const, select
+from ringlet.kernel.expr import Expr, const, folded, select
 from ringlet.kernel.functions import clamp
 
 # How far from the nearest integers the weights are sought, the nearest first.
@@ -57,12 +57,13 @@ def as_weighted_sum(
         return None
     codes = np.arange(dtype.limits[0], dtype.limits[1] + 1, dtype=dtype.numpy)
     a, b = const(codes.repeat(256)), const(np.tile(codes, 256))
-    results = _values(exact(a, b))
+    results = folded(exact(a, b), a.lanes)
     if results.min() == results.max():
         return None
     weights = np.rint(np.multiply(slopes, 2**shift)).astype(np.int64)
     candidates = _candidates(a.value, b.value, results, weights, shift, zero_point)
-    return next((each for each in candidates if np.array_equal(_values(each(a, b)), results)), None)
+    proved = (each for each in candidates if np.array_equal(folded(each(a, b), a.lanes), results))
+    return next(proved, None)
 
 
 def _candidates(
@@ -103,8 +104,3 @@ def _candidates(
     for index in np.flatnonzero((lower[0] <= lower[1]) & (upper[0] <= upper[1])).tolist()[:1]:
         offset, lift = int(lower[0][index]), int(upper[0][index] - lower[0][index])
         yield WeightedSum(nudged(index), offset, shift, (low, high), pivot << shift, lift)
-
-
-def _values(folded: Expr) -> Array:
-    assert isinstance(folded, Const)
-    return folded.value

@@ -308,6 +308,13 @@ def temporary(
     return Storage(Buffer(stored_as or dtype, size, lifetime), shape, dtype, margins)
 
 
+def stored(view: View, margins: Margins = (), stored_as: DType | None = None) -> Storage:
+    """A copy in working memory."""
+    copy = temporary(view.dtype, view.shape, margins, stored_as)
+    copy.assign(view)
+    return copy
+
+
 def state(initial: Array, name: str = "") -> Storage:
     """Memory that keeps its values between inferences, until a reset."""
     return Storage(Buffer.holding(initial, Lifetime.STATE, name), initial.shape)

@@ -30,6 +30,7 @@ from ringlet.kernel import (
 )
 from ringlet.ops.core import (
     MAX_RANK,
+    MICRO,
     Compose,
     Fault,
     Fixed,
@@ -95,7 +96,7 @@ class Relu6(Relu):
     limits = (0.0, 6.0)
 
     def target_faults(self, target: str) -> Iterator[Fault]:
-        if target == "tflite-micro" and not same_parameters(self.input, self.output):
+        if target == MICRO and not same_parameters(self.input, self.output):
             found = f"has {self.output.quant}; {target} assumes the input's {self.input.quant}"
             yield self.output.fault("target", found, "give both the same, or fuse the activation")
 

@@ -36,6 +36,8 @@ from ringlet.ops.core import (
     ACTIVATION_RANGES,
     INDICES,
     INT32,
+    LITERT,
+    MICRO,
     Compose,
     Fault,
     Input,
@@ -140,11 +142,7 @@ class Add(Activated):
 
     def target_faults(self, target: str) -> Iterator[Fault]:
         yield from super().target_faults(target)
-        is_unclamped = (target, self.name, self.output.dtype) == (
-            "tflite-micro",
-            "ADD",
-            DType.INT32,
-        )
+        is_unclamped = (target, self.name, self.output.dtype) == (MICRO, "ADD", DType.INT32)
         if is_unclamped and self.activation != "NONE":
             yield Fault("target", f"{target} ignores the activation of int32", "use MAXIMUM")
         if not self.is_quantized:
@@ -154,7 +152,7 @@ class Add(Activated):
         if 2 * coarser >= 2**self.headroom * result:
             found = f"has scale {result:g}, too fine for {target} beside an input's {coarser:g}"
             yield self.output.fault("target", found, "calibrate it with a wider range")
-        is_shifted = self.output.dtype is INT16 and self.pot_scale_int16 and target == "tflite"
+        is_shifted = self.output.dtype is INT16 and self.pot_scale_int16 and target == LITERT
         if is_shifted and coarser != result and all(math.frexp(s)[0] == 0.5 for s in scales):
             found = f"has scale {result:g}; with pot_scale_int16, {target} expects {coarser:g}"
             yield self.output.fault("target", found, "clear the option pot_scale_int16")

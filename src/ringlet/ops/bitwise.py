@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from ringlet.graph import DType
 from ringlet.kernel import Expr, clamp
-from ringlet.ops.core import BOOL, INDICES, Elementwise, Input, Output, Runtimes, operator, plain
+from ringlet.ops.core import (
+    BOOL,
+    INDICES,
+    Elementwise,
+    Input,
+    Output,
+    Runtimes,
+    operator,
+    plain,
+)
 from ringlet.ops.pointwise import INT8, INT16, UINT8, Binary
 
 

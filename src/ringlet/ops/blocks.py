@@ -10,7 +10,9 @@ from ringlet.kernel import View, fill_margins
 from ringlet.kernel.view import Margins
 from ringlet.ops.core import (
     ANY,
+    EVERY_TYPE,
     INDICES,
+    MICRO,
     STEPS,
     Compose,
     Input,
@@ -23,7 +25,7 @@ from ringlet.ops.core import (
     operator,
     real_zero,
 )
-from ringlet.ops.limits import MICRO, Limited, Limits
+from ringlet.ops.limits import Limited, Limits
 from ringlet.ops.moving import Rearranging, integers, interior, margins_in
 
 # A batch, one or two spatial axes, and channels.
@@ -58,7 +60,7 @@ class SpaceToBatch(Limited, Moving):
     paddings = Input(INDICES, rank=2, static=True)
     output = Output(input, rank=_IMAGES)
     scales = Scales.SHARED
-    runtimes = Runtimes(litert="float32 int8 uint8 int16 int32 int64 bool", micro="float32 int8")
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8")
     litert_limits = micro_limits = Limits(int32=True)
     takes_images = True
 
@@ -112,7 +114,7 @@ class BatchToSpace(Rearranging):
     block_shape = Input(INDICES, rank=1, static=True)
     crops = Input(INDICES, rank=2, static=True)
     scales = Scales.SHARED
-    runtimes = Runtimes(litert="float32 int8 uint8 int16 int32 int64 bool", micro="float32 int8")
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8")
     litert_limits = micro_limits = Limits(int32=True)
     takes_images = True
 

@@ -15,6 +15,7 @@ from ringlet.ops.core import (
     FLOAT,
     INDICES,
     INT32,
+    MICRO,
     Elementwise,
     Fault,
     Input,
@@ -73,7 +74,7 @@ class Comparison(Binary):
             found = f"{target} takes values less than 1/256 apart for equal; Ringlet does not"
             yield Fault("target", found, severity=Severity.WARNING)
         for operand in self.data_operands:
-            if target == "tflite-micro" and operand.dtype is INT8 and operand.scale >= 1:
+            if target == MICRO and operand.dtype is INT8 and operand.scale >= 1:
                 yield operand.fault(
                     "target", f"has scale {operand.scale:g}; {target} needs below 1"
                 )

@@ -24,6 +24,7 @@ from ringlet.kernel import (
 from ringlet.ops.core import (
     ANY,
     FLOAT,
+    MICRO,
     QUANTIZED,
     Compose,
     Elementwise,
@@ -94,7 +95,7 @@ class Quantize(Recoding):
             yield self.output.fault(
                 "target", f"is {result}, which {target} cannot make of {source}"
             )
-        if self.is_per_channel and (target == "tflite-micro" or self.input.is_quantized):
+        if self.is_per_channel and (target == MICRO or self.input.is_quantized):
             yield Fault("target", f"{target} expects one scale for each whole tensor here")
 
 
@@ -109,7 +110,7 @@ class Dequantize(Recoding):
     )
 
     def target_faults(self, target: str) -> Iterator[Fault]:
-        if self.is_per_channel and (target == "tflite-micro" or self.input.dtype.bits > 8):
+        if self.is_per_channel and (target == MICRO or self.input.dtype.bits > 8):
             found = f"has {self.input.quant}; {target} expects one for the whole tensor"
             yield self.input.fault("target", found)
 

@@ -8,6 +8,8 @@ from typing import ClassVar
 from ringlet.graph import DType, Shape
 from ringlet.kernel import Convolution
 from ringlet.ops.core import (
+    LITERT,
+    MICRO,
     REAL,
     Bias,
     Fault,
@@ -75,7 +77,7 @@ class Conv2D(Weighted):
 
     def unsupported_forms(self, target: str) -> Iterator[tuple[Operand, str]]:
         yield from super().unsupported_forms(target)
-        if target == "tflite" and not self.bias:
+        if target == LITERT and not self.bias:
             yield self.weights, "has no bias"
         is_hybrid = self.input.is_float and self.weights.is_quantized
         if is_hybrid and not self.is_per_channel and self.filter_shape[3] < self.input.shape[3]:
@@ -125,7 +127,7 @@ class DepthwiseConv2D(Conv2D):
 
     def unsupported_forms(self, target: str) -> Iterator[tuple[Operand, str]]:
         yield from super().unsupported_forms(target)
-        if target == "tflite-micro" and not self.bias and len(self.node.inputs) > 2:
+        if target == MICRO and not self.bias and len(self.node.inputs) > 2:
             yield self.weights, "is followed by a bias that is listed as omitted"
         if self.bias and (self.input.dtype, self.bias.dtype) == (DType.INT16, DType.INT32):
             yield self.bias, "is int32 under int16 activations"

@@ -12,6 +12,7 @@ from ringlet.graph import DType, Shape, Tensor
 from ringlet.kernel import constant, select
 from ringlet.ops.core import (
     ANY,
+    EVERY_TYPE,
     FLOAT,
     INDICES,
     INT32,
@@ -28,8 +29,6 @@ from ringlet.ops.core import (
 from ringlet.ops.limits import Limited, Limits
 from ringlet.ops.moving import element, expect_count, integers, sizes_in
 
-_EVERY_TYPE = "float32 int8 uint8 int16 int32 int64 bool"
-
 
 @operator("FILL")
 class Fill(Operator):
@@ -39,7 +38,7 @@ class Fill(Operator):
     value = Input(ANY)
     output = Output(value)
     scales = Scales.KEPT
-    runtimes = Runtimes(litert=_EVERY_TYPE, micro="float32 int8 int32")
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8 int32")
 
     def shapes(self) -> Sequence[Shape]:
         expect_count(self.value, 1)
@@ -170,7 +169,7 @@ class ShapeOf(Measuring):
     output = Output(INDICES)
     out_type = Option(DType.INT32)
     reads_values = False
-    runtimes = Runtimes(litert=_EVERY_TYPE, micro=_EVERY_TYPE)
+    runtimes = Runtimes(litert=EVERY_TYPE, micro=EVERY_TYPE)
     micro_limits = Limits(int32=True)
 
     def output_types(self) -> Sequence[DType]:
@@ -187,7 +186,7 @@ class Rank(Measuring):
     input = Input(ANY, per_channel=True)
     output = Output(INT32)
     reads_values = False
-    runtimes = Runtimes(litert=_EVERY_TYPE)
+    runtimes = Runtimes(litert=EVERY_TYPE)
 
     def result(self) -> int:
         return self.input.rank

@@ -11,7 +11,8 @@ import numpy as np
 from ringlet.graph import DType, Shape
 from ringlet.kernel import Convolution, Expr, clamp, lookup, minimum, select
 from ringlet.ops.core import (
-    MAX_RANK,
+    MICRO,
+    NOT_SCALAR,
     REAL,
     Bias,
     Fault,
@@ -49,7 +50,7 @@ class FullyConnected(Weighted):
     operators with weights: old converters stored them so.
     """
 
-    input = Input(REAL, rank=range(1, MAX_RANK + 1))
+    input = Input(REAL, rank=NOT_SCALAR)
     weights = Input(WEIGHT_TYPES, rank=2, role=Weights(axis=0))
     bias = OptionalInput(BIAS_TYPES, role=Bias("input", "weights"))
     output = Output(input)
@@ -90,7 +91,7 @@ class FullyConnected(Weighted):
         if self.is_shuffled:
             yield self.weights, f"has the format {self.weights_format}"
         is_int4 = self.weights.tensor.dtype is DType.INT4
-        if target == "tflite-micro" and is_int4 and self.is_per_channel:
+        if target == MICRO and is_int4 and self.is_per_channel:
             yield self.weights, "is int4 with a scale for each channel"
 
     def convolutions(self) -> Iterator[Convolution]:

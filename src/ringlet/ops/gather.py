@@ -20,9 +20,12 @@ from ringlet.kernel import (
 )
 from ringlet.ops.core import (
     ANY,
+    EVERY_TYPE,
     FLOAT,
     INDICES,
-    MAX_RANK,
+    MATRICES,
+    MICRO,
+    NOT_SCALAR,
     Fault,
     Input,
     Option,
@@ -35,26 +38,24 @@ from ringlet.ops.core import (
     requantize,
 )
 from ringlet.ops.indexing import addressed, coordinates, index_faults, within
-from ringlet.ops.limits import MICRO, Limited, Limits
+from ringlet.ops.limits import Limited, Limits
 from ringlet.ops.moving import sizes_in
 
 _POSITIONS = INDICES | plain(DType.INT16)
-_NOT_SCALAR = range(1, MAX_RANK + 1)
-_TABLES = range(2, MAX_RANK + 1)
 
 
 @operator("GATHER")
 class Gather(Limited):
     """Picks slices along one axis. The first `batch_dims` axes are shared with the indices."""
 
-    input = Input(ANY | quantized(DType.INT4), rank=_NOT_SCALAR)
+    input = Input(ANY | quantized(DType.INT4), rank=NOT_SCALAR)
     indices = Input(_POSITIONS)
     output = Output(input)
     axis = Option(0)
     batch_dims = Option(0)
     scales = Scales.KEPT
     takes_epilogue = True
-    runtimes = Runtimes(litert="float32 int8 uint8 int16 int32 int64 bool", micro="float32 int8")
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8")
     micro_limits = Limits(int32=True)
 
     def _axes(self) -> tuple[int, int]:
@@ -96,12 +97,12 @@ class Gather(Limited):
 class GatherNd(Limited):
     """Picks slices at coordinates, which run along the last axis of the indices."""
 
-    input = Input(ANY, rank=_NOT_SCALAR)
-    indices = Input(_POSITIONS, rank=_NOT_SCALAR)
+    input = Input(ANY, rank=NOT_SCALAR)
+    indices = Input(_POSITIONS, rank=NOT_SCALAR)
     output = Output(input)
     scales = Scales.KEPT
     takes_epilogue = True
-    runtimes = Runtimes(litert="float32 int8 uint8 int16 int32 int64 bool", micro="float32 int8")
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8")
     micro_limits = Limits(int32=True)
 
     def check(self) -> Iterator[Fault]:
@@ -128,7 +129,7 @@ class GatherNd(Limited):
 class ReverseSequence(Limited):
     """Reverses the start of each sequence, up to a length of its own."""
 
-    input = Input(ANY, rank=_TABLES)
+    input = Input(ANY, rank=MATRICES)
     lengths = Input(INDICES, rank=1)
     output = Output(input)
     seq_dim = Option(0)
@@ -171,11 +172,11 @@ class EmbeddingLookup(Limited):
     """
 
     indices = Input(INDICES, rank=1)
-    table = Input(ANY | quantized(DType.INT4, DType.INT2), rank=_TABLES, per_channel=True)
+    table = Input(ANY | quantized(DType.INT4, DType.INT2), rank=MATRICES, per_channel=True)
     output = Output(ANY)
     scales = Scales.KEPT
     takes_epilogue = True
-    runtimes = Runtimes(litert="float32 int8 uint8 int16 int32 int64 bool", micro="float32 int8")
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8")
     litert_limits = micro_limits = Limits(int32=True)
 
     @property
@@ -233,7 +234,7 @@ class EmbeddingLookupSparse(Limited):
     indices = Input(INDICES, rank=2)
     dense_shape = Input(INDICES, rank=1, static=True)
     weights = Input(FLOAT, rank=1)
-    table = Input(FLOAT, rank=_TABLES)
+    table = Input(FLOAT, rank=MATRICES)
     output = Output(FLOAT)
     combiner = Option("SUM", ("SUM", "MEAN", "SQRTN"))
     runtimes = Runtimes(litert="float32")

@@ -14,7 +14,7 @@ from ringlet.ops.core import (
     ANY,
     FLOAT,
     INT32,
-    MAX_RANK,
+    NOT_SCALAR,
     Fault,
     Input,
     Operator,
@@ -40,7 +40,7 @@ class LshProjection(Operator):
     """
 
     seeds = Input(FLOAT, rank=2)
-    input = Input(ANY, rank=range(1, MAX_RANK + 1))
+    input = Input(ANY, rank=NOT_SCALAR)
     weights = OptionalInput(FLOAT)
     output = Output(INT32)
     kind = Option("UNKNOWN", ("SPARSE", "DENSE"), key="type")

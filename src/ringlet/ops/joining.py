@@ -12,7 +12,9 @@ from ringlet.graph import DType, Shape, Tensor, round_half_away
 from ringlet.kernel import Expr, View, lookup
 from ringlet.ops.core import (
     ANY,
+    EVERY_TYPE,
     INDICES,
+    MICRO,
     AxisRoles,
     Compose,
     Fault,
@@ -32,7 +34,7 @@ from ringlet.ops.core import (
     requantize,
     same_parameters,
 )
-from ringlet.ops.limits import MICRO, Limited, Limits
+from ringlet.ops.limits import Limited, Limits
 from ringlet.ops.moving import integers, listed, replaced, span
 
 
@@ -51,7 +53,7 @@ class Concatenation(Limited, Moving):
     activation = fused_activation()
     scales = Scales.JOINED
     runtimes = Runtimes(
-        litert="float32 int8 uint8 int16 int32 int64 bool",
+        litert=EVERY_TYPE,
         micro="float32 int8 int16 int32 int64 bool",
         litert_rescales="uint8",
     )

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ringlet.graph import DType
-from ringlet.ops.core import MAX_RANK, Fault, Operator
-
-MICRO = "tflite-micro"
+from ringlet.ops.core import (
+    MAX_RANK,
+    MICRO,
+    Fault,
+    Operator,
+)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 from ringlet.graph import Array, DType, Quantization, Tensor
 from ringlet.ops.core import (
     FLOAT,
+    MICRO,
     Bias,
     CellState,
     Fault,
@@ -95,7 +96,7 @@ class _SingleLstm(Unidirectional):
                 yield target_fault(target, operand, found)
 
     def _unsupported_forms(self, target: str) -> Iterator[tuple[Operand, str]]:
-        lstm, cell, is_micro = self.forward, self.cell_state, target == "tflite-micro"
+        lstm, cell, is_micro = self.forward, self.cell_state, target == MICRO
         assert isinstance(lstm, LstmPass)
         if is_micro and (lstm.is_diagonal or not lstm.is_plain):
             yield cell, "belongs to a variant of the plain cell"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ringlet.graph import DType
 from ringlet.kernel import Expr, View, parallel, serial, temporary
-from ringlet.ops.core import Fault, Operand
+from ringlet.ops.core import MICRO, Fault, Operand
 from ringlet.ops.lstm_arithmetic import (
     GATES,
     Arithmetic,
@@ -82,9 +82,7 @@ class LstmPass(Direction):
     def arithmetic(self) -> Arithmetic:
         if self.input.is_float:
             return Floats(self)
-        is_micro = self.is_plain and self.operator.runtimes.accepts(
-            "tflite-micro", self.input.dtype
-        )
+        is_micro = self.is_plain and self.operator.runtimes.accepts(MICRO, self.input.dtype)
         return MicroIntegers(self) if is_micro else LiteRtIntegers(self)
 
     def variants(self) -> FullArithmetic:

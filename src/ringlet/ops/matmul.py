@@ -10,7 +10,7 @@ import numpy as np
 from ringlet.graph import Shape, Tensor
 from ringlet.kernel import Convolution, View
 from ringlet.ops.core import (
-    MAX_RANK,
+    MATRICES,
     REAL,
     Compose,
     Fault,
@@ -22,8 +22,6 @@ from ringlet.ops.core import (
     operator,
 )
 from ringlet.ops.weighted import WEIGHT_TYPES, MixedTypes, Weighted, reshaped, transposed
-
-MATRICES = range(2, MAX_RANK + 1)
 
 
 @operator("BATCH_MATMUL")

@@ -26,7 +26,7 @@ from ringlet.kernel.elementary import power, reproducible
 from ringlet.kernel.integer_math import inverse_sqrt, rescale_by
 from ringlet.kernel.sums import square, sum_over
 from ringlet.ops.core import (
-    MAX_RANK,
+    NOT_SCALAR,
     REAL,
     Compose,
     Fault,
@@ -66,7 +66,7 @@ def _sum_of_squares(values: View) -> Expr:
 class Normalization(Limited):
     """Statistics of codes are sums of integers, so that their order cannot change a result."""
 
-    input = Input(REAL, rank=range(1, MAX_RANK + 1))
+    input = Input(REAL, rank=NOT_SCALAR)
     output = Output(input)
     takes_epilogue = True
 
@@ -282,7 +282,7 @@ def _nearest_step(mean: Expr) -> Expr:
 class RotaryEmbedding(Operator):
     """Rotates pairs along the last axis: its two halves (GPT_NEOX), or neighbours (GPT_J)."""
 
-    input = Input(REAL, rank=range(1, MAX_RANK + 1))
+    input = Input(REAL, rank=NOT_SCALAR)
     sines = Input(input)
     cosines = Input(input)
     output = Output(input)

@@ -9,6 +9,7 @@ from ringlet.kernel import View, fill_margins
 from ringlet.kernel.view import Margins
 from ringlet.ops.core import (
     ANY,
+    EVERY_TYPE,
     INDICES,
     AxisRoles,
     Fault,
@@ -55,9 +56,7 @@ class Pad(Padding):
     """Pads with real zeros."""
 
     value = OptionalInput(Padding.input)
-    runtimes = Runtimes(
-        litert="float32 int8 uint8 int16 int32 int64 bool", micro="float32 int8 int16 int32"
-    )
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8 int16 int32")
     litert_limits = Limits(rank=5)
     micro_limits = Limits(rank=5, int32=True)
 
@@ -84,7 +83,7 @@ class MirrorPad(Padding):
     """Pads with a mirror image, which repeats the edge if SYMMETRIC and does not if REFLECT."""
 
     mode = Option("REFLECT", ("REFLECT", "SYMMETRIC"))
-    runtimes = Runtimes(litert="float32 int8 uint8 int16 int32 int64 bool", micro="float32 int8")
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8")
 
     @property
     def _skipped(self) -> int:

@@ -24,6 +24,7 @@ from ringlet.kernel.elementary import reproducible
 from ringlet.kernel.integer_math import interpolate, interpolation_table
 from ringlet.ops.core import (
     MAX_RANK,
+    MICRO,
     QUANTIZED,
     REAL,
     Elementwise,
@@ -97,7 +98,7 @@ class Pointwise(Elementwise):
         return saturate(code, self.result.dtype)
 
     def target_faults(self, target: str) -> Iterator[Fault]:
-        limit = self.broadcast_ranks[target == "tflite-micro"]
+        limit = self.broadcast_ranks[target == MICRO]
         if self.result.rank > limit and len({each.shape for _, each in self.bound()}) > 1:
             found = f"has rank {self.result.rank}; {target} broadcasts up to rank {limit}"
             yield self.result.fault("target", found, "merge neighbouring axes with RESHAPE")

@@ -14,6 +14,7 @@ from ringlet.kernel import Expr, Multiplier, View, clamp, temporary
 from ringlet.kernel.elementary import tanh
 from ringlet.ops.core import (
     ACTIVATION_RANGES,
+    LITERT,
     Fault,
     Operand,
     Operator,
@@ -199,7 +200,7 @@ class Recurrent(Operator):
         if not self.runtimes.accepts(target, self.input.dtype):
             return
         if self.input.is_float:
-            types = [DType.FLOAT32] + [DType.INT8] * (target == "tflite")
+            types = [DType.FLOAT32] + [DType.INT8] * (target == LITERT)
         else:
             types = [DType.INT8, DType.INT16]
         for slot, weights in self.bound():

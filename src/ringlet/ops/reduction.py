@@ -29,7 +29,7 @@ from ringlet.kernel.sums import integer_type_for, sum_over
 from ringlet.ops.core import (
     BOOL,
     INDICES,
-    MAX_RANK,
+    NOT_SCALAR,
     REAL,
     AxisRoles,
     Fault,
@@ -250,7 +250,7 @@ class ReduceAll(ReduceAny):
 class ArgMax(Reducing):
     """The position of the first largest element along an axis."""
 
-    input = Input(ORDERED | BOOL, rank=range(1, MAX_RANK + 1))
+    input = Input(ORDERED | BOOL, rank=NOT_SCALAR)
     output = Output(INDICES)
     output_type = Option(DType.INT32, (DType.INT32, DType.INT64))
     runtimes = Runtimes(litert="float32 int8 uint8 int32 bool", micro="float32 int8")

@@ -8,7 +8,18 @@ from itertools import chain
 
 from ringlet.graph import Shape
 from ringlet.kernel import View
-from ringlet.ops.core import ANY, INDICES, Input, Move, Operator, Output, Runtimes, Scales, operator
+from ringlet.ops.core import (
+    ANY,
+    EVERY_TYPE,
+    INDICES,
+    Input,
+    Move,
+    Operator,
+    Output,
+    Runtimes,
+    Scales,
+    operator,
+)
 from ringlet.ops.limits import Limits
 from ringlet.ops.moving import Rearranging, integers, sizes_in
 
@@ -21,8 +32,8 @@ class BroadcastTo(Rearranging):
 
     shape = Input(INDICES, rank=1, static=True)
     runtimes = Runtimes(
-        litert="float32 int8 uint8 int16 int32 int64 bool",
-        micro="float32 int8 uint8 int16 int32 int64 bool",
+        litert=EVERY_TYPE,
+        micro=EVERY_TYPE,
     )
     micro_limits = Limits(rank=5)
 
@@ -44,7 +55,7 @@ class Tile(Operator):
     output = Output(input)
     scales = Scales.SHARED
     takes_epilogue = True
-    runtimes = Runtimes(litert="float32 int8 uint8 int16 int32 int64 bool")
+    runtimes = Runtimes(litert=EVERY_TYPE)
 
     def _axes(self) -> Iterator[tuple[int, int]]:
         multiples = integers(self.multiples, self.input.rank, least=0)

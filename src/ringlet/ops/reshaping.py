@@ -9,7 +9,9 @@ from ringlet.graph import Shape
 from ringlet.kernel import View
 from ringlet.ops.core import (
     ANY,
+    EVERY_TYPE,
     INDICES,
+    MICRO,
     Fault,
     Input,
     Option,
@@ -19,10 +21,8 @@ from ringlet.ops.core import (
     operator,
     same_parameters,
 )
-from ringlet.ops.limits import MICRO, Limits
+from ringlet.ops.limits import Limits
 from ringlet.ops.moving import Rearranging, integers, listed, span
-
-_EVERY_TYPE = "float32 int8 uint8 int16 int32 int64 bool"
 
 
 @operator("RESHAPE")
@@ -31,7 +31,7 @@ class Reshape(Rearranging):
 
     shape = OptionalInput(INDICES, static=True)
     new_shape: Option[Shape] = Option(())
-    runtimes = Runtimes(litert=_EVERY_TYPE, micro=_EVERY_TYPE)
+    runtimes = Runtimes(litert=EVERY_TYPE, micro=EVERY_TYPE)
     litert_limits = Limits(int32=True)
 
     def _requested(self) -> Shape:
@@ -61,7 +61,7 @@ class Squeeze(Rearranging):
     """Drops the given axes of size 1, or all of them."""
 
     squeeze_dims: Option[Shape] = Option(())
-    runtimes = Runtimes(litert=_EVERY_TYPE, micro=_EVERY_TYPE)
+    runtimes = Runtimes(litert=EVERY_TYPE, micro=EVERY_TYPE)
 
     def source(self) -> View:
         shape = self.input.shape
@@ -79,7 +79,7 @@ class ExpandDims(Rearranging):
     """Inserts an axis of size 1."""
 
     axis = Input(INDICES, static=True)
-    runtimes = Runtimes(litert=_EVERY_TYPE, micro="float32 int8 int16")
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8 int16")
     micro_limits = Limits(int32=True)
 
     def source(self) -> View:
@@ -93,7 +93,7 @@ class Transpose(Rearranging):
     """Puts the axes in another order."""
 
     permutation = Input(INDICES, rank=1, static=True)
-    runtimes = Runtimes(litert=_EVERY_TYPE, micro="float32 int8 int16")
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8 int16")
     litert_limits = Limits(int32=True)
     micro_limits = Limits(rank=5, int32=True)
 
@@ -114,7 +114,7 @@ class Reverse(Rearranging):
     """Reverses the order along the given axes."""
 
     axes = Input(INDICES, rank=range(2), static=True)
-    runtimes = Runtimes(litert=_EVERY_TYPE, micro="float32 int8 int16")
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8 int16")
     litert_limits = Limits(int32=True)
     micro_limits = Limits(rank=6, int32=True)
 

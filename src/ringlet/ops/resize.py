@@ -10,7 +10,8 @@ from itertools import count
 import numpy as np
 
 from ringlet.graph import Array, DType, Shape, round_half_away
-from ringlet.kernel import Computed, Expr, View, constant, multiply_add, temporary
+from ringlet.kernel import Computed, Expr, View, constant, multiply_add
+from ringlet.kernel.view import stored
 from ringlet.ops.core import (
     ANY,
     INDICES,
@@ -172,12 +173,6 @@ class Taps:
         return Computed(dtype, replaced(image.shape, axis, len(self.weights)), pixel)
 
 
-def _stored(image: View) -> View:
-    copy = temporary(image.dtype, image.shape)
-    copy.assign(image)
-    return copy
-
-
 @operator("RESIZE_BILINEAR")
 class ResizeBilinear(Resize):
     """Each output pixel is a weighted mean of the four input pixels around it.
@@ -223,7 +218,7 @@ class ResizeBilinear(Resize):
     def _in_floats(self, first: Taps, second: Taps) -> View:
         image = self.input.converted(DType.FLOAT32, partial(dequantize, source=self.input))
         may_fuse = self.output.is_float
-        image = second.in_floats(_stored(first.in_floats(image, may_fuse)), may_fuse)
+        image = second.in_floats(stored(first.in_floats(image, may_fuse)), may_fuse)
         return image.converted(self.output.dtype, partial(quantize, target=self.output))
 
     def _in_integers(self, first: Taps, second: Taps) -> View:
@@ -240,7 +235,7 @@ class ResizeBilinear(Resize):
                 total += total >> (total.dtype.bits - 1)
             return ((total + (1 << bits >> 1)) >> bits).cast(code)
 
-        halfway = _stored(first.in_integers(self.input, holding(first.bits)))
+        halfway = stored(first.in_integers(self.input, holding(first.bits)))
         return second.in_integers(halfway, holding(bits)).converted(code, rounded)
 
     def _term_by_term(self, rows: Taps, columns: Taps) -> None:

@@ -9,6 +9,7 @@ from ringlet.kernel import View, let, parallel, serial, temporary
 from ringlet.kernel.elementary import logistic, tanh
 from ringlet.ops.core import (
     FLOAT,
+    LITERT,
     Bias,
     Fault,
     Input,
@@ -119,7 +120,7 @@ class BidirectionalRnn(Bidirectional):
 
     def target_faults(self, target: str) -> Iterator[Fault]:
         yield from super().target_faults(target)
-        if target != "tflite":
+        if target != LITERT:
             return
         if (second := self.directions[1].input) is not self.input and not self.time_major:
             yield target_fault(target, second, "feeds the backward pass of a batch-major layer")

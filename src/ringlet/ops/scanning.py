@@ -31,7 +31,8 @@ from ringlet.kernel.sums import integer_type_for
 from ringlet.ops.core import (
     BOOL,
     INDICES,
-    MAX_RANK,
+    MICRO,
+    NOT_SCALAR,
     Fault,
     Input,
     Option,
@@ -43,12 +44,11 @@ from ringlet.ops.core import (
     plain,
     quantize,
 )
-from ringlet.ops.limits import MICRO, Limited, Limits
+from ringlet.ops.limits import Limited, Limits
 from ringlet.ops.moving import expect_count, integers
 from ringlet.ops.pointwise import has_codes
 from ringlet.ops.reduction import NUMBERS, ORDERED, requantized_sum
 
-_SOME_AXES = range(1, MAX_RANK + 1)
 # tflite-micro's int8 running sums carry this many bits of fraction, and so hold less than 4096.
 _FRACTION_BITS = 19
 _ROWS_WORTH_TURNING = 8
@@ -61,7 +61,7 @@ class CumulativeSum(Limited):
     Quantized sums start from real zero and never overflow; tflite-micro's do neither.
     """
 
-    input = Input(NUMBERS, rank=_SOME_AXES)
+    input = Input(NUMBERS, rank=NOT_SCALAR)
     axis = Input(INDICES, static=True)
     output = Output(input)
     exclusive = Option(False)
@@ -142,7 +142,7 @@ _WINDOW_FUNCTIONS = {
 class ReduceWindow(Limited):
     """Combines an initial value with each window, which has a size on every axis."""
 
-    input = Input(ORDERED | BOOL | plain(DType.FLOAT64), rank=_SOME_AXES)
+    input = Input(ORDERED | BOOL | plain(DType.FLOAT64), rank=NOT_SCALAR)
     initial = Input(input)
     window_shape = Input(INDICES, static=True)
     strides = Input(INDICES, static=True)

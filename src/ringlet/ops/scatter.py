@@ -19,8 +19,10 @@ from ringlet.kernel import (
 from ringlet.ops.core import (
     ANY,
     BOOL,
+    EVERY_TYPE,
     INDICES,
-    MAX_RANK,
+    MATRICES,
+    NOT_SCALAR,
     REAL,
     Fault,
     Input,
@@ -39,8 +41,6 @@ from ringlet.ops.indexing import addressed, coordinates, index_faults, within
 from ringlet.ops.limits import Limited, Limits
 from ringlet.ops.moving import element, expect_count, integers, sizes_in
 
-_NOT_SCALAR = range(1, MAX_RANK + 1)
-
 
 @operator("SCATTER_ND")
 class ScatterNd(Limited):
@@ -49,7 +49,7 @@ class ScatterNd(Limited):
     LiteRT adds quantized codes as plain integers; Ringlet adds the real values.
     """
 
-    indices = Input(INDICES, rank=_NOT_SCALAR)
+    indices = Input(INDICES, rank=NOT_SCALAR)
     updates = Input(REAL | INDICES | BOOL | plain(DType.INT8, DType.UINT8))
     shape = Input(INDICES, rank=1, static=True)
     output = Output(updates)
@@ -136,9 +136,7 @@ class DynamicUpdateSlice(Limited):
     start = Input(INDICES, rank=1)
     output = Output(input)
     scales = Scales.JOINED
-    runtimes = Runtimes(
-        litert="float32 int8 uint8 int16 int32 int64 bool", micro="float32 int8 int16 int32"
-    )
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8 int16 int32")
     micro_limits = Limits(rank=6)
 
     def shapes(self) -> Sequence[Shape]:
@@ -165,7 +163,7 @@ class Dilate(Limited):
     value = Input(input)
     output = Output(input)
     scales = Scales.JOINED
-    runtimes = Runtimes(litert="float32 int8 uint8 int16 int32 int64 bool")
+    runtimes = Runtimes(litert=EVERY_TYPE)
     litert_limits = Limits(int32=True)
 
     def _steps(self) -> list[int]:
@@ -195,7 +193,7 @@ class MatrixDiag(Operator):
     LiteRT fills with the code 0; Ringlet fills with the zero point.
     """
 
-    diagonal = Input(ANY, rank=_NOT_SCALAR)
+    diagonal = Input(ANY, rank=NOT_SCALAR)
     output = Output(diagonal)
     scales = Scales.SHARED
     runtimes = Runtimes(litert="float32 int16 int32 int64")
@@ -212,7 +210,7 @@ class MatrixDiag(Operator):
 class MatrixSetDiag(Operator):
     """Replaces the diagonal of each matrix."""
 
-    input = Input(ANY, rank=range(2, MAX_RANK + 1))
+    input = Input(ANY, rank=MATRICES)
     diagonal = Input(input)
     output = Output(input)
     scales = Scales.JOINED

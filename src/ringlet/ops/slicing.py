@@ -9,7 +9,9 @@ from enum import Enum, auto
 from ringlet.graph import Shape, Tensor
 from ringlet.kernel import Index, View, checked_index, select
 from ringlet.ops.core import (
+    EVERY_TYPE,
     INDICES,
+    MICRO,
     AxisRoles,
     Fault,
     Input,
@@ -19,7 +21,7 @@ from ringlet.ops.core import (
     Scales,
     operator,
 )
-from ringlet.ops.limits import MICRO, Limits
+from ringlet.ops.limits import Limits
 from ringlet.ops.moving import Rearranging, expect_count, integers, listed, span
 
 
@@ -88,9 +90,7 @@ class Slice(Slicing):
     size = Input(INDICES, rank=1, static=True)
     counts_from_end = False
     scales = Scales.SHARED
-    runtimes = Runtimes(
-        litert="float32 int8 uint8 int16 int32 int64 bool", micro="float32 int8 int16 int32 bool"
-    )
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8 int16 int32 bool")
     micro_limits = Limits(rank=5)
 
     def static_inputs(self) -> list[Tensor]:
@@ -144,9 +144,7 @@ class StridedSlice(Slicing):
     # Whether `end` counts from `begin`.
     offset = Option(False)
     counts_from_end = True
-    runtimes = Runtimes(
-        litert="float32 int8 uint8 int16 int32 int64 bool", micro="float32 int8 int16 int32 bool"
-    )
+    runtimes = Runtimes(litert=EVERY_TYPE, micro="float32 int8 int16 int32 bool")
     litert_limits = Limits(int32=True)
     micro_limits = Limits(rank=4, int32=True)
 

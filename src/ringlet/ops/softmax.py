@@ -12,7 +12,6 @@ import numpy as np
 from ringlet.diagnostics import Severity
 from ringlet.graph import Array, DType, Shape
 from ringlet.kernel import (
-    Const,
     Expr,
     Multiplier,
     Variable,
@@ -33,6 +32,7 @@ from ringlet.kernel import (
     saturate,
 )
 from ringlet.kernel.elementary import exp, log
+from ringlet.kernel.expr import folded
 from ringlet.kernel.integer_math import (
     exp_on_negative_values,
     fixed_log,
@@ -43,7 +43,8 @@ from ringlet.kernel.integer_math import (
 from ringlet.kernel.primitives import ADD, MAXIMUM, MINIMUM
 from ringlet.kernel.sums import sum_over
 from ringlet.ops.core import (
-    MAX_RANK,
+    MICRO,
+    NOT_SCALAR,
     REAL,
     Fault,
     Fixed,
@@ -54,7 +55,7 @@ from ringlet.ops.core import (
     operator,
     quantize,
 )
-from ringlet.ops.limits import MICRO, Limited
+from ringlet.ops.limits import Limited
 from ringlet.ops.reduction import rows
 
 INT16, INT32, INT64 = DType.INT16, DType.INT32, DType.INT64
@@ -66,15 +67,10 @@ _EXPONENT_UNIT = 2 ** (31 - _EXPONENT_BITS)
 _TABLE_STEP = 10 / 65535
 
 
-def _values(constant: Expr) -> Array:
-    assert isinstance(constant, Const)
-    return np.broadcast_to(constant.value, 256)
-
-
 class Exponential(Limited):
     """Works on exp(x - the row's peak), which for codes depends only on their distance."""
 
-    input = Input(REAL, rank=range(1, MAX_RANK + 1))
+    input = Input(REAL, rank=NOT_SCALAR)
     output = Output(input)
 
     # For each pair of input and output types, the output's parameters that the references assume.
@@ -123,7 +119,7 @@ class Exponential(Limited):
         multiplier = Multiplier.of(min(abs(self.steepness) * _EXPONENT_UNIT, 2**31 - 1))
         radius = 31 * _EXPONENT_UNIT >> max(int(multiplier.exponent[0]), 0)
         distances = np.arange(256, dtype=np.int32)
-        exponents = _values(rescale(const(-np.minimum(distances, radius)), multiplier))
+        exponents = folded(rescale(const(-np.minimum(distances, radius)), multiplier), 256)
         return np.where(distances <= radius, exponents, INT32.limits[0])
 
     @cached_property
@@ -132,7 +128,7 @@ class Exponential(Limited):
         if self.input.dtype is INT16:
             exact = np.exp(-abs(self.steepness) * np.outer([1, 256], np.arange(256)))
             return list(np.rint(exact * INT32.limits[1]).astype(np.int32))
-        powers = _values(exp_on_negative_values(const(self.exponents), _EXPONENT_BITS))
+        powers = folded(exp_on_negative_values(const(self.exponents), _EXPONENT_BITS), 256)
         return [np.where(self.exponents > INT32.limits[0], powers, 0)]
 
     def exponential(self, distance: Expr) -> Expr:

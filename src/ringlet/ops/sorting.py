@@ -9,7 +9,7 @@ from ringlet.kernel import serial
 from ringlet.kernel.ranking import Ranking
 from ringlet.ops.core import (
     INDICES,
-    MAX_RANK,
+    NOT_SCALAR,
     Input,
     Operator,
     Output,
@@ -28,7 +28,7 @@ from ringlet.ops.reduction import ORDERED, rows
 class TopK(Operator):
     """The k largest elements along the last axis, and their positions. Ties keep their order."""
 
-    input = Input(ORDERED, rank=range(1, MAX_RANK + 1))
+    input = Input(ORDERED, rank=NOT_SCALAR)
     k = Input(INDICES | plain(DType.INT16), static=True)
     values = Output(input)
     positions = Output(INDICES | plain(DType.INT16))

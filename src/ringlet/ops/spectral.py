@@ -10,10 +10,11 @@ import numpy as np
 
 from ringlet.graph import DType, Shape
 from ringlet.kernel import Computed, Expr, View, const, constant, parallel, select, temporary
+from ringlet.kernel.view import stored
 from ringlet.ops.core import (
     FLOAT,
     INT32,
-    MAX_RANK,
+    MATRICES,
     Input,
     Operator,
     Output,
@@ -55,12 +56,6 @@ def _transformed(signals: Complex) -> Complex:
     return _each(signals, lambda part: part.reshaped(*shape))
 
 
-def _stored(values: View) -> View:
-    copy = temporary(values.dtype, values.shape)
-    copy.assign(values)
-    return copy
-
-
 def _bits(value: Expr) -> Expr:
     return value.bitcast(DType.UINT32).cast(DType.UINT64)
 
@@ -69,7 +64,7 @@ def _bits(value: Expr) -> Expr:
 class RealFourier2D(Operator):
     """The Fourier transform of the last two axes, cropped or padded to powers of two."""
 
-    input = Input(FLOAT, rank=range(2, MAX_RANK + 1))
+    input = Input(FLOAT, rank=MATRICES)
     fft_length = Input(INT32, static=True)
     output = Output(plain(DType.COMPLEX64))
     runtimes = Runtimes(litert="float32")
@@ -94,11 +89,11 @@ class RealFourier2D(Operator):
 
         shape = width, height, batch
         zeros = Computed(DType.FLOAT32, shape, lambda *_: const(0.0))
-        spectra = _transformed((_stored(Computed(DType.FLOAT32, shape, sample)), zeros))
+        spectra = _transformed((stored(Computed(DType.FLOAT32, shape, sample)), zeros))
         spectra = _each(
             spectra, lambda part: part.window((0, 0, 0), (kept, *shape[1:])).transposed((1, 0, 2))
         )
-        real, imaginary = _transformed(_each(spectra, _stored)) if height > 1 else spectra
+        real, imaginary = _transformed(_each(spectra, stored)) if height > 1 else spectra
         output = self.output.reshaped(batch, height, kept)
         for n, y, x in output.indices():
             output[n, y, x] = _bits(real[y, x, n]) | _bits(imaginary[y, x, n]) << 32

@@ -16,6 +16,7 @@ from ringlet.ops.core import (
     ACTIVATION_RANGES,
     FLOAT,
     INT32,
+    MICRO,
     Bias,
     Fault,
     Input,
@@ -97,7 +98,7 @@ class Svdf(Recurrent):
             yield target_fault(target, self.output, f"is clamped by {self.activation}")
         if self.time_weights.dtype is not self.state.dtype:
             yield target_fault(target, self.time_weights, "differs in type from the state")
-        if target == "tflite-micro":
+        if target == MICRO:
             if not self.bias:
                 yield target_fault(target, self.time_weights, "has no bias")
         elif self.state.dtype is DType.INT8:

@@ -17,6 +17,7 @@ from ringlet.graph import Array, DType, Shape, Tensor
 from ringlet.kernel import Convolution, Expr, Multiplier, unravel
 from ringlet.ops.core import (
     INT32,
+    MICRO,
     REAL,
     Bias,
     Compose,
@@ -210,7 +211,7 @@ class TransposeConv(_Transposed):
     def unsupported_forms(self, target: str) -> Iterator[tuple[Operand, str]]:
         yield from super().unsupported_forms(target)
         is_narrow = self.input.dtype is DType.INT16 and self.accumulator() is DType.INT32
-        if target == "tflite-micro" and is_narrow:
+        if target == MICRO and is_narrow:
             yield self.input, "is int16 with int32 sums"
 
     def shapes(self) -> Sequence[Shape]:

@@ -25,6 +25,7 @@ from ringlet.kernel import (
 from ringlet.kernel.integer_math import inverse_sqrt, rescale_by
 from ringlet.ops.core import (
     INDICES,
+    LITERT,
     Compose,
     Fault,
     Input,
@@ -147,7 +148,7 @@ class Rsqrt(Unary):
         return select(steps > 0, result, code.dtype.limits[1])
 
     def target_faults(self, target: str) -> Iterator[Fault]:
-        if target == "tflite" and self.input.dtype is INT16:
+        if target == LITERT and self.input.dtype is INT16:
             found = f"{target} interpolates int16 in a table, thousands of steps off next to 0"
             yield Fault("target", found, severity=Severity.WARNING)
 

@@ -15,6 +15,7 @@ from ringlet.ops.core import (
     FLOAT,
     INDICES,
     INT32,
+    MICRO,
     REAL,
     Convolving,
     Fault,
@@ -186,7 +187,7 @@ class MixedTypes:
     micro: str = ""
 
     def accepts(self, target: str, activations: DType, weights: DType) -> bool:
-        pairs = (self.micro if target == "tflite-micro" else self.litert).split()
+        pairs = (self.micro if target == MICRO else self.litert).split()
         is_usual = activations is weights and weights is not DType.INT16
         return is_usual or f"{activations}:{weights}" in pairs
 

@@ -12,7 +12,8 @@ from ringlet.graph import DType, Node, Shape
 from ringlet.kernel import Convolution, Expr, round_away
 from ringlet.ops.core import (
     INT32,
-    MAX_RANK,
+    MATRICES,
+    NOT_SCALAR,
     Fault,
     Input,
     Operand,
@@ -25,7 +26,7 @@ from ringlet.ops.core import (
     quantized,
 )
 from ringlet.ops.fully_connected import FullyConnected
-from ringlet.ops.matmul import MATRICES, BatchMatMul
+from ringlet.ops.matmul import BatchMatMul
 from ringlet.ops.weighted import Values, matrix_product
 
 # The rows and columns of a block of shuffled weights.
@@ -42,7 +43,7 @@ def _widens(node: Node, output_type: DType) -> bool:
 class WideFullyConnected(FullyConnected):
     """From 8 bits to int16, as inside early quantized LSTMs."""
 
-    input = Input(quantized(DType.INT8, DType.UINT8), rank=range(1, MAX_RANK + 1))
+    input = Input(quantized(DType.INT8, DType.UINT8), rank=NOT_SCALAR)
     output = Output(quantized(DType.INT16))
     weights_format = Option("DEFAULT", ("DEFAULT",))
     runtimes = Runtimes(litert="uint8 int16")
@@ -68,7 +69,7 @@ class ShuffledFullyConnected(FullyConnected):
     The second output is working memory, which holds zeros.
     """
 
-    input = Input(quantized(DType.UINT8), rank=range(1, MAX_RANK + 1))
+    input = Input(quantized(DType.UINT8), rank=NOT_SCALAR)
     output = Output(quantized(DType.INT16))
     workspace = Output(plain(DType.UINT8))
     weights_format = Option("SHUFFLED4x16INT8")

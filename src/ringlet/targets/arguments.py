@@ -23,6 +23,13 @@ class PrintedKernel:
     failures: list[str]
 
 
+class Failures(list[str]):
+    def code(self, message: str) -> int:
+        if message not in self:
+            self.append(message)
+        return self.index(message) + 1
+
+
 class Arguments:
     """Numbers buffers in the order in which a printer meets them."""
 
@@ -30,7 +37,7 @@ class Arguments:
         self._buffers: list[Buffer | None] = []
         self._places: dict[Buffer | bytes, tuple[int, int]] = {}
         self._pool = bytearray()
-        self._failures: list[str] = []
+        self.failures = Failures()
 
     def __len__(self) -> int:
         return len(self._buffers)
@@ -56,11 +63,6 @@ class Arguments:
             self._pool += contents
         return self._places[contents]
 
-    def failure_code(self, message: str) -> int:
-        if message not in self._failures:
-            self._failures.append(message)
-        return self._failures.index(message) + 1
-
     def printed(self, text: str) -> PrintedKernel:
         pool = Buffer.holding(np.frombuffer(self._pool, np.uint8))
-        return PrintedKernel(text, [buffer or pool for buffer in self._buffers], self._failures)
+        return PrintedKernel(text, [buffer or pool for buffer in self._buffers], self.failures)

@@ -10,12 +10,12 @@ from functools import cache
 import numpy as np
 
 from ringlet.compiler.templates.dense_plan import plan_dense
-from ringlet.compiler.templates.dots import largest_sum, products_that_fit
+from ringlet.compiler.templates.dots import LONGEST_HALF_SUM, largest_sum, products_that_fit
 from ringlet.compiler.templates.finish import Channels, Finish, Sum
 from ringlet.compiler.templates.image import prepare_image
 from ringlet.compiler.templates.packing import is_filler, pack_weights
 from ringlet.compiler.templates.weight_offsets import WeightOffsets
-from ringlet.compiler.vectorize import tile_origin
+from ringlet.compiler.tiling import tile_origin
 from ringlet.graph import DType
 from ringlet.kernel import (
     Convolution,
@@ -61,7 +61,8 @@ class _Dense:
         self.offsets = WeightOffsets(convolution, self.image, dot)
         self.weights = pack_weights(convolution, self.offsets.values, self.plan, dot, target)
         overflows = self.finish.dtype is DType.INT64 and largest_sum(convolution) >= 2**31
-        self.spills = overflows and dot.accumulator is DType.INT32
+        is_half = dot.accumulator is DType.FLOAT16
+        self.spills = is_half or (overflows and dot.accumulator is DType.INT32)
 
     def emit(self) -> None:
         plan, convolution = self.plan, self.convolution
@@ -109,34 +110,43 @@ class _Dense:
 
     @property
     def sum_type(self) -> DType:
-        return DType.INT64 if self.spills else self.dot.accumulator
+        return self.finish.dtype if self.spills else self.dot.accumulator
 
     def accumulate(self, sums: list[Sum], origin: Linear, block: Expr) -> None:
         plan, dot = self.plan, self.dot
         totals = [Variable(broadcast(each.value, plan.lanes)) for each in sums]
         zero = broadcast(const(0, dot.accumulator), plan.lanes)
-        longest = products_that_fit(self.convolution) // dot.depth if self.spills else plan.steps
         for row in serial(plan.run_rows):
             for column in serial(plan.run_columns):
                 run = (block * plan.run_rows + row) * plan.run_columns + column
-                for first in range(0, plan.steps, longest):
-                    # Sums that could overflow int32 are emptied into the int64 ones now and then.
+                for first, count in self.stretches():
+                    # Narrow sums are emptied into the wide ones now and then.
                     partial = [Variable(zero) for _ in sums] if self.spills else totals
-                    last = min(first + longest, plan.steps)
-                    for step, variables in self.steps(first, last, partial):
+                    for step, variables in self.steps(first, count, partial):
                         input = self.input_at(origin, row, column, step)
                         self.step(variables, input, run * plan.steps + step)
                     if self.spills:
                         for total, part in zip(totals, partial, strict=True):
-                            total.value += part.value.cast(DType.INT64)
+                            total.value += part.value.cast(self.sum_type)
         for each, total in zip(sums, totals, strict=True):
             each.value = total.value
 
+    def stretches(self) -> Iterator[tuple[Expr, int]]:
+        """The first step and the length of each part of a run that one narrow sum can hold."""
+        steps = longest = self.plan.steps
+        if self.dot.accumulator is DType.FLOAT16:
+            longest = LONGEST_HALF_SUM
+        elif self.spills:
+            longest = products_that_fit(self.convolution) // self.dot.depth
+        for stretch in serial(steps // longest):
+            yield stretch * longest, longest
+        if rest := steps % longest:
+            yield const(steps - rest), rest
+
     def steps(
-        self, start: int, stop: int, totals: list[Variable]
+        self, start: Expr, count: int, totals: list[Variable]
     ) -> Iterator[tuple[Expr, list[Variable]]]:
         """A tile with few sums takes turns between copies of them, to hide the latency."""
-        count = stop - start
         copies = [totals]
         # Tiles that overlap must add in one order, and folding moves a pixel's steps about.
         is_in_order = self.plan.fold == 1 or self.dot.accumulator.is_integer
@@ -147,8 +157,8 @@ class _Dense:
         for turn in serial(rounds):
             for way, copy in enumerate(copies):
                 yield start + turn * len(copies) + way, copy
-        for step in range(start + rounds * len(copies), stop):
-            yield const(step), totals
+        for step in range(rounds * len(copies), count):
+            yield start + step, totals
         for copy in copies[1:]:
             for total, part in zip(totals, copy, strict=True):
                 total.value += part.value

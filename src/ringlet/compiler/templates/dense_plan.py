@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ringlet.compiler.templates.image import Image
-from ringlet.compiler.vectorize import tile_origins
+from ringlet.compiler.tiling import block_starts, even_tile
 from ringlet.graph import Array
 from ringlet.kernel import Convolution
 from ringlet.targets import Dot, Target
@@ -64,19 +64,13 @@ class DensePlan:
 
     def first_channels(self, groups: int) -> Array:
         """Of each block of each group. The last block of a group overlaps the one before."""
-        starts = tile_origins(self.width, self.channels)
-        return np.add.outer(np.arange(groups) * self.channels, starts).reshape(-1)
+        return block_starts(self.width, self.channels, groups)
 
 
 def plan_dense(convolution: Convolution, image: Image, dot: Dot, target: Target) -> DensePlan:
     plans = _candidates(convolution, image, dot, target)
     plan = min(plans, key=lambda plan: _cycles(plan, convolution, dot, target))
     return replace(plan, order=_loop_order(plan, convolution, dot, target))
-
-
-def even_tile(extent: int, most: int) -> int:
-    """The smallest tile that needs no more steps over `extent` than one of `most` does."""
-    return -(-extent // -(-extent // most))
 
 
 def _candidates(

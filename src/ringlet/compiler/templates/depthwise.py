@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ringlet.compiler.templates.dense_plan import even_tile
 from ringlet.compiler.templates.finish import Channels, Finish, Sum
 from ringlet.compiler.templates.image import prepare_image
-from ringlet.compiler.vectorize import tile_origin, tile_origins
+from ringlet.compiler.tiling import even_tile, tile_origin, tile_origins
 from ringlet.graph import Array, DType
 from ringlet.kernel import Const, Convolution, Expr, const, let, parallel
 from ringlet.kernel.builder import read

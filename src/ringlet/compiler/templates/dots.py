@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
-
 import numpy as np
 
 from ringlet.graph import Array, DType
@@ -14,6 +11,8 @@ from ringlet.targets.target import FLOAT_DOT, WIDE_DOT
 
 # Emptying int32 sums into int64 ones more often than this is slower than multiplying wide.
 _FEWEST_PRODUCTS_PER_SUM = 64
+# A float16 sum loses accuracy with every product, so after this many it is added to a float32 one.
+LONGEST_HALF_SUM = 16
 
 
 def choose_dot(convolution: Convolution, target: Target) -> Dot:
@@ -27,8 +26,7 @@ def choose_dot(convolution: Convolution, target: Target) -> Dot:
     weight_bits = 16
     if isinstance(weights, np.ndarray) and len(weights) == 1:
         # A channel's weights need only span 8 bits: templates can take an offset out of them.
-        spans = np.ptp(by_channel(weights).astype(np.int32), axis=1) if weights.itemsize > 1 else 0
-        weight_bits = 8 if np.max(spans) < 256 else 16
+        weight_bits = 16 if offsets_into(DType.INT8, by_channel(weights)) is None else 8
     return next(
         dot
         for dot in target.integer_dots()
@@ -39,6 +37,19 @@ def choose_dot(convolution: Convolution, target: Target) -> Dot:
 def by_channel(weights: Array) -> Array:
     """A row of weights for each batch and output channel."""
     return weights.reshape(weights.shape[0] * weights.shape[1], -1)
+
+
+def offsets_into(dtype: DType, rows: Array) -> Array | None:
+    """What to take off weights to make them fit: one number if that will do, else one a row."""
+    if rows.itemsize * 8 <= dtype.bits:
+        return np.zeros(1, np.int32)
+    low, high = dtype.limits
+    least, most = rows.max(axis=1).astype(np.int32) - high, rows.min(axis=1).astype(np.int32) - low
+    if (least > most).any():
+        return None
+    if least.max() > most.min():
+        return np.asarray(most)
+    return np.clip(np.zeros(1, np.int32), least.max(), most.min())
 
 
 def products_that_fit(convolution: Convolution) -> int:
@@ -52,20 +63,7 @@ def products_that_fit(convolution: Convolution) -> int:
     return (2**31 - 1) // (largest << convolution.input.dtype.bits - 1)
 
 
-def sum_ranges(convolution: Convolution) -> tuple[Array, Array]:
-    """For each channel, the least and the greatest sum of products, before the bias."""
-    low, high = (limit - convolution.input_zero_point for limit in convolution.input.dtype.limits)
-    weights = convolution.filter
-    if isinstance(weights, np.ndarray):
-        rows = weights.reshape(*weights.shape[:2], -1)
-        total, positive = (each.sum(2, dtype=np.int64) for each in (rows, np.maximum(rows, 0)))
-    else:
-        total, positive = np.zeros((1, 1), int), np.full((1, 1), math.prod(weights.shape[2:]) << 15)
-    negative = total - positive
-    return (low * positive + high * negative).min(0), (high * positive + low * negative).max(0)
-
-
 def largest_sum(convolution: Convolution) -> int:
     """A bound on any partial sum of products of the stored inputs."""
-    least, most = sum_ranges(replace(convolution, input_zero_point=0))
+    least, most = convolution.sum_ranges(0)
     return max(-int(least.min()), int(most.max()))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ringlet.compiler.templates.dots import by_channel, sum_ranges
 from ringlet.compiler.templates.float_rescale import FloatRescale, float_rescale
 from ringlet.graph import Array, DType
 from ringlet.kernel import (
@@ -69,7 +68,7 @@ class Finish:
     def __init__(self, convolution: Convolution, input_zero: int, target: Target) -> None:
         """`input_zero` is what is stored for real zero; the bias takes off its products."""
         self._convolution, self._target = convolution, target
-        bias, weights, dtype = convolution.bias, convolution.filter, convolution.sum_type
+        bias, dtype = convolution.bias, convolution.sum_type
         self._late_bias = bias if isinstance(bias, View) else None
         channels = convolution.output.shape[3]
         start = bias if isinstance(bias, np.ndarray) else np.zeros(channels, dtype.numpy)
@@ -78,15 +77,15 @@ class Finish:
         if dtype.is_integer:
             start = start.astype(np.int64)
             if self._late_bias is None:
-                least, most = sum_ranges(convolution)
+                least, most = convolution.sum_ranges(convolution.input_zero_point)
                 reach = start + least, start + most
                 self._bound = max(-int(reach[0].min()), int(reach[1].max()))
                 self._in_floats = self._float_rescale(reach)
             if self._in_floats:
                 start = start + self._in_floats.offset
             if input_zero:
-                assert isinstance(weights, np.ndarray) and len(weights) == 1
-                start = start - input_zero * by_channel(weights).sum(axis=1, dtype=np.int64)
+                assert convolution.has_one_known_filter
+                start = start - input_zero * np.add(*convolution.weight_sums)[0]
         # int64 sums that are sure to fit int32 stay there.
         self.dtype = DType.INT32 if self._bound < 2**31 else dtype
         self._start = start.astype(self.dtype.numpy)

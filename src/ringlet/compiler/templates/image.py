@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from operator import mul
 
 from ringlet.graph import Array, DType
-from ringlet.kernel import Convolution, Expr, Index, View, fill_margins, temporary
+from ringlet.kernel import Convolution, Expr, Index, View, fill_margins
 from ringlet.kernel.buffers import Buffer, Lifetime
 from ringlet.kernel.builder import read
 from ringlet.kernel.linear import Linear
-from ringlet.kernel.view import Storage, Strided
+from ringlet.kernel.view import Storage, Strided, stored
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,7 @@ def prepare_image(
         and not (reads_beyond and layout.storage.buffer.lifetime is Lifetime.EXTERNAL)
         and (not is_padded or _has_margins(input, layout, convolution))
     ):
-        copy = temporary(input.dtype, input.shape, margins, stored_as[0])
-        copy.assign(input)
-        layout = copy.strided()
+        layout = stored(input, margins, stored_as[0]).strided()
     assert layout
     storage, origin, strides = layout
     if is_padded:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ringlet.compiler.templates.dense_plan import DensePlan
-from ringlet.compiler.vectorize import tile_origin
+from ringlet.compiler.tiling import tile_origin
 from ringlet.graph import Array, DType
 from ringlet.kernel import Convolution, Expr, View, parallel, select, temporary
 from ringlet.kernel.buffers import Buffer

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ringlet.compiler.templates.dots import by_channel
+from ringlet.compiler.templates.dots import by_channel, offsets_into
 from ringlet.compiler.templates.finish import Sum
 from ringlet.compiler.templates.image import Image
-from ringlet.graph import Array, DType
+from ringlet.graph import DType
 from ringlet.kernel import INDEX, Convolution, Expr, Variable, View, const, parallel, temporary
 from ringlet.kernel.primitives import ADD
 from ringlet.targets import Dot
@@ -21,8 +21,9 @@ from ringlet.targets import Dot
 class WeightOffsets:
     def __init__(self, convolution: Convolution, image: Image, dot: Dot) -> None:
         """Writes the code that sums the windows, if there is any offset."""
-        # One for all channels if that will do, else one for each.
-        self.values = _offsets(convolution.filter, dot.weight)
+        weights = convolution.filter
+        found = None if isinstance(weights, View) else offsets_into(dot.weight, by_channel(weights))
+        self.values = np.zeros(1, np.int32) if found is None else found
         common = int(self.values[0]) if self.values.size == 1 else 1
         self._totals = _window_sums(convolution, image, common) if self.values.any() else None
 
@@ -35,17 +36,6 @@ class WeightOffsets:
             column = const(each.columns if np.ptp(each.columns) else each.columns[0], INDEX)
             total = self._totals[batch, y + int(each.rows), x + column, group]
             each.value += total * each.channels(self.values) if self.values.size > 1 else total
-
-
-def _offsets(weights: Array | View, dtype: DType) -> Array:
-    if isinstance(weights, View) or weights.itemsize * 8 <= dtype.bits:
-        return np.zeros(1, np.int32)
-    rows, (low, high) = by_channel(weights), dtype.limits
-    least = rows.max(axis=1).astype(np.int32) - high
-    most = rows.min(axis=1).astype(np.int32) - low
-    if least.max() > most.min():
-        return np.asarray(most)
-    return np.clip(np.zeros(1, np.int32), least.max(), most.min())
 
 
 def _window_sums(convolution: Convolution, image: Image, factor: int) -> View:

@@ -15,9 +15,8 @@ from operator import add
 import numpy as np
 
 from ringlet.compiler.templates.dense import dense
-from ringlet.compiler.templates.dense_plan import even_tile
 from ringlet.compiler.templates.image import prepare_image
-from ringlet.compiler.vectorize import tile_origin
+from ringlet.compiler.tiling import even_tile, tile_origin
 from ringlet.graph import Array, DType
 from ringlet.kernel import (
     INDEX,

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from ringlet.graph import Array
-from ringlet.kernel import Convolution, Expr, Index, View, assume, let, temporary
+from ringlet.kernel import Convolution, Expr, Index, View, assume, let
 from ringlet.kernel.builder import read, recording
 from ringlet.kernel.linear import Linear
+from ringlet.kernel.view import stored
 from ringlet.micro.templates.records import Records
 from ringlet.targets.c.target import CTarget
 
@@ -22,9 +23,7 @@ class Input:
     def __init__(self, view: View) -> None:
         layout = view.strided()
         if not (layout and layout.strides[3] == int(view.shape[3] > 1)):
-            copy = temporary(view.dtype, view.shape)
-            copy.assign(view)
-            layout = copy.strided()
+            layout = stored(view).strided()
         assert layout
         self.buffer, self.origin = layout.storage.buffer, layout.origin
         self.strides = (*layout.strides[:3], 1)
@@ -32,11 +31,7 @@ class Input:
     def read(self, position: Sequence[Index], lanes: int = 1) -> Expr:
         """Nothing is clamped: the position must lie inside."""
         terms = [*self.origin.terms.items(), *zip(position, self.strides, strict=True)]
-        return read(self.buffer, consecutive(Linear.sum(terms, self.origin.offset), lanes))
-
-
-def consecutive(address: Linear, lanes: int) -> Linear:
-    return address.at(address.offset + np.arange(lanes)) if lanes > 1 else address
+        return read(self.buffer, Linear.sum(terms, self.origin.offset).consecutive(lanes))
 
 
 def window_index(

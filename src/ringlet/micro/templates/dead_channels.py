@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ringlet.compiler.templates.dots import sum_ranges
 from ringlet.graph import Array, DType
-from ringlet.kernel import Const, Convolution, Multiplier, const, rescale
+from ringlet.kernel import Convolution, Multiplier, const, rescale
+from ringlet.kernel.expr import folded
 
 # Any multiplier would do that is exact, and that takes the cheapest path through `rescale`.
 _ORDINARY_DIVISOR = 256
@@ -22,7 +22,7 @@ def without_extreme_multipliers(convolution: Convolution) -> Convolution:
         return convolution
     if not (isinstance(bias, np.ndarray) and isinstance(weights, np.ndarray)):
         return convolution
-    reach = np.stack(sum_ranges(convolution)) + bias
+    reach = np.stack(convolution.sum_ranges(convolution.input_zero_point)) + bias
     if np.abs(reach).max() >= 2**31:
         return convolution
     least, most = (_rescaled(sums, multiplier) for sums in reach)
@@ -40,6 +40,4 @@ def without_extreme_multipliers(convolution: Convolution) -> Convolution:
 
 
 def _rescaled(sums: Array, multiplier: Multiplier) -> Array:
-    result = rescale(const(sums.astype(np.int32)), multiplier, per_channel=const)
-    assert isinstance(result, Const)
-    return np.broadcast_to(result.value, sums.shape)
+    return folded(rescale(const(sums.astype(np.int32)), multiplier, per_channel=const), len(sums))

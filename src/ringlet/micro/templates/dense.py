@@ -9,14 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from ringlet.compiler.templates.finish import Finish, Sum
-from ringlet.compiler.vectorize import tile_origin, tile_origins
+from ringlet.compiler.tiling import block_starts, even_tile, tile_origin
 from ringlet.graph import Array, DType
 from ringlet.kernel import Convolution, Expr, Index, Variable, const, let, parallel, serial
 from ringlet.kernel.buffers import Buffer
 from ringlet.kernel.builder import read
 from ringlet.kernel.lanes import concatenate
 from ringlet.kernel.linear import Linear
-from ringlet.micro.templates.common import NO_OFFSET, consecutive, emit_widest
+from ringlet.micro.templates.common import NO_OFFSET, emit_widest
 from ringlet.micro.templates.direct import direct
 from ringlet.micro.templates.records import RecordedChannels, Records
 from ringlet.micro.templates.weights import PackedWeights, in_bytes
@@ -78,11 +78,10 @@ class _Dense:
         self.channels = len(weights) // self.groups
         self.is_light = self.pixels * weights.size < _LEAST_HEAVY_PRODUCTS
         # The tile, in pixels and channels. Fewer pixels leave registers for more channels.
-        self.height = -(-self.pixels // -(-self.pixels // most_pixels))
+        self.height = even_tile(self.pixels, most_pixels)
         self.width = min(target.tile(dot)[1] if self.height > 1 else 4, self.channels)
         self.blocks = -(-self.channels // self.width)
-        starts = tile_origins(self.width, self.channels)
-        self.firsts = np.add.outer(np.arange(self.groups) * self.channels, starts).reshape(-1)
+        self.firsts = block_starts(self.width, self.channels, self.groups)
         blocks = windows.arranged(weights)[self.firsts[:, None] + np.arange(self.width)]
         self.weights = PackedWeights(blocks, dot, convolution.input.dtype, target)
 
@@ -112,7 +111,7 @@ class _Dense:
             for pixel, total in enumerate(totals):
                 for step, operand in enumerate(self.windows.operands(pixel, number)):
                     start = Linear.of((number * count + step) * self.dot.depth)
-                    mask = read(ones, consecutive(start, self.dot.depth))
+                    mask = read(ones, start.consecutive(self.dot.depth))
                     total.value = self.dot.step(total.value, operand, mask)
         return [total.value for total in totals]
 

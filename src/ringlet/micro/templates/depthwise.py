@@ -10,20 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ringlet.compiler.templates.finish import Finish, Sum
-from ringlet.compiler.vectorize import tile_origin, tile_origins
+from ringlet.compiler.tiling import even_tile, tile_origin, tile_origins
 from ringlet.graph import DType
 from ringlet.kernel import Convolution, Expr, Index, Variable, const, let, parallel, serial, when
 from ringlet.kernel.buffers import Buffer
 from ringlet.kernel.builder import read
 from ringlet.kernel.linear import Linear
-from ringlet.micro.templates.common import (
-    NO_OFFSET,
-    Input,
-    consecutive,
-    emit_widest,
-    narrowest,
-    window_index,
-)
+from ringlet.micro.templates.common import NO_OFFSET, Input, emit_widest, narrowest, window_index
 from ringlet.micro.templates.records import RecordedChannels, Records
 from ringlet.targets.c.target import CTarget
 
@@ -85,7 +78,7 @@ class _Depthwise:
         convolution, width = self.convolution, self.convolution.output.shape[2]
         is_roomy = self.lanes == 1 and self.finish.dtype.bits == 32
         most = _SCALAR_PIXELS if is_roomy else _VECTOR_PIXELS
-        size = -(-width // -(-width // most))
+        size = even_tile(width, most)
 
         def form(x: int) -> tuple[int, range]:
             pixels, start = (
@@ -132,7 +125,7 @@ class _Depthwise:
         @cache
         def weight(tap: int) -> Expr:
             start = Linear.sum([(row, width * self.lanes)], tap * self.lanes)
-            return let(read(self.weights, consecutive(start, self.lanes)).cast(dtype))
+            return let(read(self.weights, start.consecutive(self.lanes)).cast(dtype))
 
         uses = sorted(
             (self.column(pixel, tap), pixel, tap)

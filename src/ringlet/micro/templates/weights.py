@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from ringlet.compiler.templates.dots import offsets_into
 from ringlet.graph import Array, DType
 from ringlet.kernel import Expr, Index
 from ringlet.kernel.buffers import Buffer
 from ringlet.kernel.builder import read
 from ringlet.kernel.linear import Linear
-from ringlet.micro.templates.common import consecutive, narrowest
+from ringlet.micro.templates.common import narrowest
 from ringlet.targets.c.target import CTarget
 from ringlet.targets.target import Dot
 
@@ -23,11 +24,8 @@ def in_bytes(rows: Array, sums: DType) -> tuple[Array, Array | None]:
     rows = narrowest(rows)
     if rows.dtype != np.int16 or sums is not DType.INT32:
         return rows, None
-    for least in (rows.min(keepdims=True), rows.min(axis=1, keepdims=True)):
-        offsets = least.astype(np.int32) + 128
-        if (moved := narrowest(rows - offsets)).dtype == np.int8:
-            return moved, offsets.reshape(-1)
-    return rows, None
+    offsets = offsets_into(DType.INT8, rows)
+    return (rows, None) if offsets is None else (narrowest(rows - offsets[:, None]), offsets)
 
 
 class PackedWeights:
@@ -63,7 +61,7 @@ class PackedWeights:
         size, sharing = self._parts * self._dot.depth, 2 if self.are_nibbles else 1
         step = block * self._stored_steps + _divided(first, sharing) + offset // sharing
         starts = [Linear.sum([(step, self._loads * size)], i * size) for i in range(self._loads)]
-        loaded = [read(self._buffer, consecutive(start, size)) for start in starts]
+        loaded = [read(self._buffer, start.consecutive(size)) for start in starts]
         if self.are_nibbles:
             loaded = [self._target.nibbles(each, is_high=offset % 2 == 1) for each in loaded]
         parts = [part for each in loaded for part in self._target.unpacked(each, self._dot.weight)]

@@ -24,7 +24,7 @@ from ringlet.kernel.builder import read, write
 from ringlet.kernel.lanes import broadcast
 from ringlet.kernel.linear import Linear
 from ringlet.micro.stage import Scratch
-from ringlet.micro.templates.common import Input, consecutive, window_index
+from ringlet.micro.templates.common import Input, window_index
 from ringlet.targets.c.target import CTarget
 from ringlet.targets.target import Dot
 
@@ -137,7 +137,7 @@ class Windows:
             value = self._input.read((*self._origins[pixel], self._channel + number * size), size)
         else:
             start = Linear.sum([(number, size * self._stretch)], pixel * self._pixel_distance)
-            value = read(self._scratch, consecutive(start, size))
+            value = read(self._scratch, start.consecutive(size))
         return self.target.unpacked(value, self.dot.activation)
 
     def _position(self, pixel: Expr) -> list[Expr]:
@@ -165,7 +165,7 @@ class Windows:
         return place
 
     def _store(self, at: Expr, value: Expr) -> None:
-        write(self._scratch, consecutive(Linear.of(at), value.lanes), value)
+        write(self._scratch, Linear.of(at).consecutive(value.lanes), value)
 
     def _copy(self, start: Expr, n: Expr, y: Expr, x: Expr) -> None:
         for moving, fixed, width in self._loads():

@@ -18,9 +18,11 @@ from ringlet.ops.core.numerics import (
 )
 from ringlet.ops.core.operand import Operand
 from ringlet.ops.core.operator import Operator, bind, form_of, operator, operators
-from ringlet.ops.core.rules import AxisRoles, Fixed, Runtimes, Scales
+from ringlet.ops.core.rules import EVERY_TYPE, LITERT, MICRO, AxisRoles, Fixed, Runtimes, Scales
 from ringlet.ops.core.slots import (
+    MATRICES,
     MAX_RANK,
+    NOT_SCALAR,
     Bias,
     CellState,
     Input,
@@ -52,10 +54,15 @@ __all__ = [
     "ACTIVATION_RANGES",
     "ANY",
     "BOOL",
+    "EVERY_TYPE",
     "FLOAT",
     "INDICES",
     "INT32",
+    "LITERT",
+    "MATRICES",
     "MAX_RANK",
+    "MICRO",
+    "NOT_SCALAR",
     "QUANTIZED",
     "REAL",
     "STEPS",

@@ -7,6 +7,10 @@ from enum import Enum
 
 from ringlet.graph import DType
 
+# The names of the other runtimes, as targets of the verifier.
+LITERT, MICRO = "tflite", "tflite-micro"
+EVERY_TYPE = "float32 int8 uint8 int16 int32 int64 bool"
+
 
 class Scales(Enum):
     """How the parameters of an operator's data operands are related."""
@@ -51,7 +55,7 @@ class Runtimes:
     litert_rescales: str = ""
 
     def accepts(self, target: str, dtype: DType) -> bool:
-        return dtype in (self.micro if target == "tflite-micro" else self.litert).split()
+        return dtype in (self.micro if target == MICRO else self.litert).split()
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_RANK = 8
+NOT_SCALAR, MATRICES = range(1, MAX_RANK + 1), range(2, MAX_RANK + 1)
 
 
 class Declaration(Generic[T]):

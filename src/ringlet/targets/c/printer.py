@@ -31,7 +31,7 @@ from ringlet.kernel.statements import (
     subexpressions,
     walk,
 )
-from ringlet.targets.arguments import PrintedKernel
+from ringlet.targets.arguments import Failures, PrintedKernel
 from ringlet.targets.c.operations import literal, operation, type_name
 from ringlet.targets.c.target import CTarget, Halves
 
@@ -67,7 +67,7 @@ class _Printer:
         self.texts: dict[Expr, str] = {}
         self.registers: dict[Register, str] = {}
         self.buffers: dict[Buffer, str] = {}
-        self.failures: list[str] = []
+        self.failures = Failures()
 
     def kernel(self, kernel: Kernel) -> PrintedKernel:
         self.texts |= {kernel.begin: "begin", kernel.end: "end"}
@@ -208,9 +208,7 @@ class _Printer:
             case Store(buffer, address, value):
                 self.line(f"{self.store(buffer, address, value)};")
             case Require(condition, message):
-                if message not in self.failures:
-                    self.failures.append(message)
-                code = self.failures.index(message) + 1
+                code = self.failures.code(message)
                 self.line(f"if (!{self.operand(condition)}) return {code};")
             case When(condition, body):
                 with self.block(f"if ({self.name(condition)})"):

@@ -286,7 +286,7 @@ class _Printer:
                 self.line(
                     f"br {self.typed(condition)}, label %{holds}, label %{fails}", f"{holds}:"
                 )
-                self.exits += [f"{fails}:", f"ret i32 {self.arguments.failure_code(message)}"]
+                self.exits += [f"{fails}:", f"ret i32 {self.arguments.failures.code(message)}"]
                 self.block = holds
             case When(condition, body):
                 with self.region(body, self.named(condition, 1)):
