@@ -104,8 +104,8 @@ def when(condition: Expr | bool) -> Iterator[None]:
 
 
 @contextmanager
-def repeat_while(flag: Variable) -> Iterator[None]:
-    with inside(While(flag.register)):
+def repeat_while(flag: Variable, is_interruptible: bool = False) -> Iterator[None]:
+    with inside(While(flag.register, is_interruptible=is_interruptible)):
         yield
 
 

@@ -75,6 +75,8 @@ class While:
 
     condition: Register
     body: Block = field(default_factory=list)
+    # It may last for hours, so on the CPU each iteration asks whether to stop.
+    is_interruptible: bool = False
 
 
 @dataclass(eq=False)

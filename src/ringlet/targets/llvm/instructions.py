@@ -72,6 +72,10 @@ def instruction(value: Apply, operands: list[str]) -> str:
     result = type_name(value.dtype, value.lanes)
     if primitive is p.SELECT:
         return f"select {', '.join(operands)}"
+    if primitive is p.CAST and source is DType.BOOL and value.lanes.bit_count() > 1:
+        # LLVM 22 can rewrite the sum of an extended mask for ever, if its lanes are so uneven.
+        one = f"splat ({type_name(value.dtype)} {_scalar_literal(1, value.dtype)})"
+        return f"select {operands[0]}, {result} {one}, {result} zeroinitializer"
     if primitive in (p.CAST, p.BITCAST):
         opcode = "bitcast" if primitive is p.BITCAST else _conversion(source, value.dtype)
         return f"{opcode} {operands[0]} to {result}"

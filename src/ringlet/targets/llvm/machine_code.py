@@ -38,8 +38,8 @@ class MachineCode:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._worker.shutdown(cancel_futures=True)
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._worker.shutdown(wait=kind is not KeyboardInterrupt, cancel_futures=True)
 
     def add(self, kernel: str) -> str:
         """The name of the function, which kernels with the same text share."""

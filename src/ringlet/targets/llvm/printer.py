@@ -282,23 +282,34 @@ class _Printer:
             case Store(buffer, address, value):
                 self.store(buffer, address, value.cast(_in_memory(value.dtype)))
             case Require(condition, message):
-                holds, fails = self.fresh("holds"), self.fresh("fails")
-                self.line(
-                    f"br {self.typed(condition)}, label %{holds}, label %{fails}", f"{holds}:"
-                )
-                self.exits += [f"{fails}:", f"ret i32 {self.arguments.failures.code(message)}"]
-                self.block = holds
+                self.return_unless(self.typed(condition), self.arguments.failures.code(message))
             case When(condition, body):
                 with self.region(body, self.named(condition, 1)):
                     self.statements(body)
             case While(condition, body):
                 with self.region(body, self.registers[condition], repeats=True) as loop:
+                    if statement.is_interruptible:
+                        self.poll()
                     self.statements(body)
                     loop.again = self.registers[condition]
             case Serial():
                 self.serial(statement)
             case _:
                 raise AssertionError(f"{type(statement).__name__} is not ready to print")
+
+    def poll(self) -> None:
+        """The word before the regions points to the driver's %Watch."""
+        place = self.compute("getelementptr ptr, ptr %regions, i64 -1").name
+        watch = self.compute(f"load ptr, ptr {place}").name
+        function = self.compute(f"load ptr, ptr {watch}").name
+        goes_on = self.compute(f"call i1 {function}(ptr {watch})", is_pure=False).name
+        self.return_unless(f"i1 {goes_on}", -1)
+
+    def return_unless(self, condition: str, status: int) -> None:
+        holds, fails = self.fresh("holds"), self.fresh("fails")
+        self.line(f"br {condition}, label %{holds}, label %{fails}", f"{holds}:")
+        self.exits += [f"{fails}:", f"ret i32 {status}"]
+        self.block = holds
 
     def serial(self, statement: Serial) -> None:
         start, stop = self.wide(statement.start).name, self.wide(statement.stop).name
