@@ -7,7 +7,7 @@ import ringlet
 
 # Each package or module may import those of the lines before it.
 ORDER = """
-    text version
+    text version display
     diagnostics
     errors
     files
@@ -31,6 +31,7 @@ ORDER = """
 """
 # Imports inside functions, where a method that users expect needs what lies above its class.
 EXCEPTIONS = {
+    ("display.py", "report"),
     ("graph/model.py", "storage"),
     ("runtime/engine.py", "opencl"),
 }

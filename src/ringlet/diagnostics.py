@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ringlet.display import Displayed
 from ringlet.text import printable, quoted
 
 
@@ -11,8 +12,8 @@ class Severity(StrEnum):
     WARNING = "warning"
 
 
-@dataclass(frozen=True)
-class Diagnostic:
+@dataclass(frozen=True, repr=False)
+class Diagnostic(Displayed):
     """One fault, with a stable code, its place in the model and a remedy."""
 
     severity: Severity
@@ -34,6 +35,9 @@ class Diagnostic:
         if self.tensor is not None:
             parts.append(f"tensor {quoted(self.tensor)}")
         return ", ".join(parts) or "model"
+
+    def __repr__(self) -> str:
+        return f"<{self.severity}[{self.code}] {self.place}: {printable(self.message)}>"
 
     def __str__(self) -> str:
         text = f"{self.severity}[{self.code}] {self.place}\n  {self.message}"

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from ringlet.display import Report
 from ringlet.files import StrPath
 from ringlet.formats import identify
 from ringlet.graph import Array, Graph, Model, Node, Tensor
@@ -51,8 +52,8 @@ class SignatureSummary:
     outputs: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Summary:
+@dataclass(frozen=True, repr=False)
+class Summary(Report):
     # None unless the model came from a file.
     format: str | None
     file_bytes: int | None
@@ -68,9 +69,12 @@ class Summary:
     appendix_bytes: int
 
 
-def summarize(model: Model | StrPath) -> Summary:
+def summarize(model: Model | StrPath | bytes) -> Summary:
+    """A model's inputs, outputs, layers and size."""
     format = file_bytes = None
-    if not isinstance(model, Model):
+    if isinstance(model, bytes | bytearray | memoryview):
+        model = load(model)
+    elif not isinstance(model, Model):
         path, model = model, load(model)
         content = model_bytes(path)
         format, file_bytes = identify(content).value, len(content)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from ringlet.display import Report
 from ringlet.errors import OptionError
 from ringlet.graph import Array, Port
 
@@ -35,8 +36,8 @@ class LayerTiming:
     is_on_host: bool
 
 
-@dataclass(frozen=True)
-class Timing:
+@dataclass(frozen=True, repr=False)
+class Timing(Report):
     """Whole calls of `engine.run` from Python. Layers are timed apart, inside the native code."""
 
     isa: str

@@ -8,7 +8,8 @@ import click
 
 from ringlet.cli.flags import Subcommand
 from ringlet.errors import InvalidModelError, OptionError, RingletError
-from ringlet.report.diagnostics import show_error
+from ringlet.report.diagnostics import error_lines
+from ringlet.report.terminal import show
 
 # Python's names for the flags that are called otherwise.
 _PARAMETERS = {"input_shapes": "shape", "shapes": "shape", "layers": "layer"}
@@ -19,14 +20,13 @@ _BARE = r"(?P<name>^[a-z]+(?= (?:is|names|gives) )|(?<!\S)[a-z]+(?:_[a-z]+)+(?![
 
 
 def explain(error: Exception, command: click.Command | None) -> None:
-    if isinstance(error, InvalidModelError):
-        show_error(error)
-    elif isinstance(error, click.UsageError):
-        show_error(RingletError(_usage(error, command)))
+    if isinstance(error, click.UsageError):
+        error = RingletError(_usage(error, command))
     elif isinstance(error, MemoryError):
-        show_error(RingletError("out of memory; use a smaller model, batch or data set"))
-    else:
-        show_error(RingletError(_with_flags(error, command)))
+        error = RingletError("out of memory; use a smaller model, batch or data set")
+    elif not isinstance(error, InvalidModelError):
+        error = RingletError(_with_flags(error, command))
+    show(*error_lines(error), stderr=True)
 
 
 def _usage(error: click.UsageError, command: click.Command | None) -> str:

@@ -25,15 +25,16 @@ def save_model(model: Model, output: Path, json: bool) -> None:
 
 
 def save_quantized(result: QuantizationResult, output: Path, json: bool, is_held_out: bool) -> None:
-    from ringlet.report.quantization import show_quantization
-    from ringlet.report.terminal import show_json
+    from ringlet.report.quantization import quantization_lines
+    from ringlet.report.terminal import show, show_json
 
     result.model.save(output)
     report = replace(result.report, quantized_bytes=output.stat().st_size)
     if json:
         show_json({"output": str(output), **report.to_json()})
     else:
-        show_quantization(str(output), report, is_held_out)
+        usual = "set-aside sample" if report.refinement else "calibration sample"
+        show(*quantization_lines(report, str(output), "test sample" if is_held_out else usual))
 
 
 def save_ranges(ranges: Ranges, output: Path, json: bool) -> None:

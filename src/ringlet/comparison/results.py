@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
+from ringlet.display import Report
 from ringlet.text import counted
 
 
@@ -112,7 +113,7 @@ class Cost:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Report):
     samples: int
     inputs: list[InputComparison]
     outputs: list[OutputComparison]

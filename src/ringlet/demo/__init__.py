@@ -43,6 +43,10 @@ class Demo:
     float32: Measurement
     int8: Measurement
 
+    @property
+    def passes(self) -> bool:
+        return all(each.severity != "error" for each in self.diagnostics)
+
 
 def demo(progress: Progress | None = None) -> Demo:
     """Quantizes and verifies the classifier, and measures it before and after."""

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ringlet.display import Displayed
 from ringlet.files import StrPath
 from ringlet.graph.tensor import Tensor
+from ringlet.text import counted, quoted
 
 
 @dataclass(eq=False, repr=False)
@@ -115,7 +117,7 @@ class Signature:
 
 
 @dataclass(eq=False, repr=False)
-class Model:
+class Model(Displayed):
     graphs: list[Graph]
     signatures: list[Signature] = field(default_factory=list)
     description: str = ""
@@ -164,5 +166,13 @@ class Model:
         save(self, path)
 
     def __repr__(self) -> str:
-        operators = sum(len(graph.nodes) for graph in self.graphs)
-        return f"<Model: {len(self.graphs)} subgraphs, {operators} operators>"
+        def listed(tensors: list[Tensor]) -> str:
+            return ", ".join(f"{quoted(each.name)} {each.describe()}" for each in tensors) or "none"
+
+        size = counted(sum(len(graph.nodes) for graph in self.graphs), "operator")
+        if len(self.graphs) != 1:
+            size += f" in {len(self.graphs)} subgraphs"
+        ports = (
+            f": {listed(self.main.inputs)} -> {listed(self.main.outputs)}" if self.graphs else ""
+        )
+        return f"<Model of {size}{ports}>"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ringlet.diagnostics import Diagnostic
+from ringlet.display import Report
 from ringlet.errors import InvalidModelError
 from ringlet.files import StrPath
 from ringlet.graph import Model
@@ -23,8 +24,8 @@ from ringlet.verification import verify
 _REMEDIABLE = ("target", "unsupported-operator")
 
 
-@dataclass(frozen=True)
-class Export:
+@dataclass(frozen=True, repr=False)
+class Export(Report):
     paths: list[Path]
     firmware: Firmware
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ringlet.data import DataOptions
+from ringlet.display import Report
 from ringlet.errors import OptimizationError, OptionError
 from ringlet.graph import Graph, Model, Node
 from ringlet.optimizer import catalogue
@@ -28,8 +29,8 @@ _NHWC_PORTS = {None: (False, False), "inputs": (True, False), "outputs": (False,
 _NHWC_PORTS["both"] = True, True
 
 
-@dataclass(frozen=True)
-class OptimizationReport:
+@dataclass(frozen=True, repr=False)
+class OptimizationReport(Report):
     operators_before: int
     operators_after: int
     # How often each rewrite applied.
@@ -43,6 +44,9 @@ class OptimizationReport:
 class OptimizationResult:
     model: Model
     report: OptimizationReport
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
 
 
 def optimize(model: source.ModelSource, samples: Any = None, **options: Any) -> Model:

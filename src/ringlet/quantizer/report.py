@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from ringlet.display import Report
 from ringlet.graph import Model
 from ringlet.layer_settings import LayerSettings
 from ringlet.quantizer.ranges import Ranges
@@ -80,8 +81,8 @@ class Refinement:
     signal_to_noise_db: float
 
 
-@dataclass(frozen=True)
-class QuantizationReport:
+@dataclass(frozen=True, repr=False)
+class QuantizationReport(Report):
     dtype: str
     granularity: str
     # Those that calibrated the model.
@@ -109,3 +110,6 @@ class QuantizationResult(NamedTuple):
     report: QuantizationReport
     # Those that the parameters were made from.
     ranges: Ranges
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from ringlet.onecc.steps import StepReport
 from ringlet.report.comparison import measures
-from ringlet.report.terminal import Cell, joined, note, show, styled, warning, wrote
+from ringlet.report.terminal import Cell, joined, note, styled, warning, wrote
 
 
-def show_steps(steps: list[StepReport], is_dry_run: bool) -> None:
-    show(*(line for step in steps for line in _step(step, is_dry_run)))
+def step_lines(steps: list[StepReport], is_dry_run: bool) -> list[Cell]:
+    return [line for step in steps for line in _step(step, is_dry_run)]
 
 
 def _step(step: StepReport, is_dry_run: bool) -> Iterator[Cell]:

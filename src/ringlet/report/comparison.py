@@ -5,44 +5,45 @@ from __future__ import annotations
 import math
 import shlex
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from ringlet.comparison.dumps import TensorDifference
-from ringlet.comparison.results import Comparison, Finding, LayerComparison, OutputComparison
-from ringlet.report.summary import typed
-from ringlet.report.terminal import Cell, joined, note, short_name, show, styled, table, warning
+from ringlet.report.terminal import (
+    Cell,
+    facts,
+    joined,
+    note,
+    short_name,
+    styled,
+    table,
+    typed,
+    warning,
+)
 from ringlet.text import counted
 
+if TYPE_CHECKING:
+    from ringlet.comparison.dumps import TensorDifference
+    from ringlet.comparison.results import Comparison, Finding, LayerComparison, OutputComparison
+
 _MOST_UNMATCHED = 3
+_HEADER = ("#", "operator", "type", "own", "accumulated", "blame", "clipped", "codes", "name")
 _STYLES = {"poor": "bold red", "fair": "yellow", "good": ""}
 
 
-def show_comparison(comparison: Comparison, with_layers: bool = True) -> None:
+def comparison_lines(comparison: Comparison, with_layers: bool = True) -> list[Cell]:
     lines: list[Cell] = []
     if with_layers and comparison.layers:
-        header = (
-            "#",
-            "operator",
-            "type",
-            "own",
-            "accumulated",
-            "blame",
-            "clipped",
-            "codes",
-            "name",
-        )
-        lines += [*table(map(_layer, comparison.layers), "><<>>>>><", header), ""]
+        lines += [*table(map(_layer, comparison.layers), "><<>>>>><", _HEADER), ""]
     if comparison.worst:
         lines.append(styled("worst layers", "bold"))
         for finding in comparison.worst:
             lines += _finding(finding, comparison.layers[finding.layer])
         lines.append("")
     lines.append(styled(f"on {counted(comparison.samples, 'sample')}", "bold"))
-    rows = [(styled(label, "dim"), text) for label, text in _facts(comparison)]
-    lines += table(rows, "<<", shortens=False)
-    show(*lines, *map(note, remarks(comparison)), *map(warning, comparison.warnings))
+    lines += facts(_facts(comparison))
+    return [*lines, *map(note, remarks(comparison)), *map(warning, comparison.warnings)]
 
 
-def show_differences(differences: list[TensorDifference]) -> None:
+def difference_lines(differences: list[TensorDifference]) -> list[Cell]:
     differing = [each for each in differences if each.differing]
     rows = [
         (str(each.index), each.operator, share(each.differing), f"{each.largest:.6g}", each.name)
@@ -50,11 +51,10 @@ def show_differences(differences: list[TensorDifference]) -> None:
     ]
     checked = counted(len(differences), "tensor")
     if not differing:
-        show(joined(styled("equal", "bold green"), f": {checked}"))
-        return
+        return [joined(styled("equal", "bold green"), f": {checked}")]
     first = styled(f"#{differing[0].index} {differing[0].operator}", "bold")
     lines = table(rows, "><>><", ("#", "operator", "differing", "by up to", "name"))
-    show(*lines, joined(f"{len(differing)} of {checked} differ; the first is that of ", first))
+    return [*lines, joined(f"{len(differing)} of {checked} differ; the first is that of ", first)]
 
 
 def grade(decibels: float | None) -> str:

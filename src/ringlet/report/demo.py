@@ -6,18 +6,12 @@ import shlex
 from collections.abc import Callable
 
 from ringlet.demo import DATA, MODEL, Demo
-from ringlet.report.diagnostics import show_verdict
-from ringlet.report.terminal import Cell, duration, joined, show, size, styled, table
+from ringlet.report.diagnostics import verdict_lines
+from ringlet.report.terminal import Cell, duration, joined, size, styled, table
 
 
-def show_demo(demo: Demo) -> None:
+def demo_lines(demo: Demo) -> list[Cell]:
     before, after = demo.float32, demo.int8
-    show(
-        joined(styled(MODEL.name, "bold"), " reads handwritten digits of 8x8 pixels"),
-        f"quantized to int8 per channel, from {demo.calibration_samples} training images",
-    )
-    passes = all(each.severity != "error" for each in demo.diagnostics)
-    show_verdict("the int8 model", demo.diagnostics, passes, demo.target)
     points = f"{100 * (after.accuracy - before.accuracy):+.1f} points"
     rows: list[list[Cell]] = [
         ["accuracy", f"{before.accuracy:.1%}", styled(f"{after.accuracy:.1%}", "bold"), points],
@@ -26,7 +20,10 @@ def show_demo(demo: Demo) -> None:
         _row("time", duration, before.median_seconds, after.median_seconds, "faster", "slower"),
     ]
     method = f"  Accuracy on {demo.test_samples} other images; median time, one thread, {demo.isa}."
-    show(
+    return [
+        joined(styled(MODEL.name, "bold"), " reads handwritten digits of 8x8 pixels"),
+        f"quantized to int8 per channel, from {demo.calibration_samples} training images",
+        *verdict_lines("the int8 model", demo.diagnostics, demo.passes, demo.target),
         "",
         *table(rows, "<>><", ("", "float32", "int8", "")),
         styled(method, "dim"),
@@ -35,7 +32,7 @@ def show_demo(demo: Demo) -> None:
         styled("  ringlet quantize net.tflite --data samples.npy -o net.int8.tflite", "cyan"),
         "or with this one:",
         styled(f"  ringlet run {shlex.quote(str(MODEL))} --data {shlex.quote(str(DATA))}", "cyan"),
-    )
+    ]
 
 
 def _row(

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rich.text import Text
-
 from ringlet.diagnostics import Diagnostic, Severity
 from ringlet.errors import InvalidModelError, RingletError
-from ringlet.report.terminal import joined, labelled, show, styled
+from ringlet.report.terminal import Cell, joined, labelled, styled
 from ringlet.text import counted
 
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow"}
@@ -17,24 +15,23 @@ _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow"}
 _MOST_REPEATS, _MOST_PLACES = 3, 40
 
 
-def show_error(error: RingletError) -> None:
+def error_lines(error: RingletError) -> list[Cell]:
     if isinstance(error, InvalidModelError):
         verdict = labelled("error", f"the model has {_tally(error.diagnostics)}", "bold red")
-        show(*_paragraphs(error.diagnostics), verdict, stderr=True)
-    else:
-        first, *rest = str(error).split("\n")
-        show(labelled("error", first, "bold red"), *rest, stderr=True)
+        return [*_paragraphs(error.diagnostics), verdict]
+    first, *rest = str(error).split("\n")
+    return [labelled("error", first, "bold red"), *rest]
 
 
-def show_verdict(
+def verdict_lines(
     name: str, diagnostics: Sequence[Diagnostic], passes: bool, target: str | None
-) -> None:
+) -> list[Cell]:
     scope = f" for {target}" if target else ""
     verdict = (
         styled(f"passes{scope}", "bold green") if passes else styled(f"fails{scope}", "bold red")
     )
     tally = f": {_tally(diagnostics)}" if diagnostics else ""
-    show(*_paragraphs(diagnostics), joined(styled(name, "bold"), " ", verdict, tally))
+    return [*_paragraphs(diagnostics), joined(styled(name, "bold"), " ", verdict, tally)]
 
 
 def _tally(diagnostics: Sequence[Diagnostic]) -> str:
@@ -42,7 +39,7 @@ def _tally(diagnostics: Sequence[Diagnostic]) -> str:
     return " and ".join(counted(counts[each], each) for each in Severity if counts[each])
 
 
-def _paragraphs(diagnostics: Sequence[Diagnostic]) -> Iterator[Text | str]:
+def _paragraphs(diagnostics: Sequence[Diagnostic]) -> Iterator[Cell]:
     """Warnings first, so that the errors are next to the prompt."""
     warnings: dict[str, list[Diagnostic]] = {}
     for each in diagnostics:
@@ -50,16 +47,16 @@ def _paragraphs(diagnostics: Sequence[Diagnostic]) -> Iterator[Text | str]:
             warnings.setdefault(each.code, []).append(each)
     for alike in warnings.values():
         if len(alike) > _MOST_REPEATS:
-            yield from _paragraph(alike[0])
+            yield from diagnostic_lines(alike[0])
             yield styled(f"  and {len(alike) - 1} more like it {_places(alike[1:])}", "dim")
             yield ""
     few = [each for alike in warnings.values() if len(alike) <= _MOST_REPEATS for each in alike]
     for each in few + [each for each in diagnostics if each.severity is Severity.ERROR]:
-        yield from _paragraph(each)
+        yield from diagnostic_lines(each)
         yield ""
 
 
-def _paragraph(diagnostic: Diagnostic) -> Iterator[Text]:
+def diagnostic_lines(diagnostic: Diagnostic) -> Iterator[Cell]:
     head = styled(f"{diagnostic.severity}[{diagnostic.code}]", _STYLES[diagnostic.severity])
     yield joined(head, " ", styled(diagnostic.place, "bold"))
     yield joined("  ", diagnostic.message)

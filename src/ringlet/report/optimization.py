@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from ringlet.optimizer.optimizing import OptimizationReport
-from ringlet.report.terminal import note, show, styled, table, wrote
+from typing import TYPE_CHECKING
+
+from ringlet.report.terminal import Cell, note, styled, table, wrote
 from ringlet.text import counted
 
+if TYPE_CHECKING:
+    from ringlet.optimizer.optimizing import OptimizationReport
 
-def show_optimization(name: str, report: OptimizationReport) -> None:
-    rows = [(f"{count} x", rewrite) for rewrite, count in report.rewrites.items()]
+
+def optimization_lines(report: OptimizationReport, saved_as: str = "") -> list[Cell]:
+    rows = [(styled(f"{count} x", "dim"), rewrite) for rewrite, count in report.rewrites.items()]
     change = f"{counted(report.operators_before, 'operator')} -> {report.operators_after:,}"
     if report.difference is not None:
         found = f"differ by {report.difference:.1g} of their size" if report.difference else "equal"
         change += f"; outputs {found} on the samples checked"
-    lines = table([(styled(count, "dim"), rewrite) for count, rewrite in rows], "><")
-    show(*map(note, report.notes), wrote(name, change), *lines)
+    lines = table(rows, "><")
+    return [*map(note, report.notes), wrote(saved_as, change) if saved_as else change, *lines]

@@ -12,8 +12,7 @@ import jinja2
 
 from ringlet.comparison.results import Comparison, Histogram, LayerComparison
 from ringlet.report import comparison as wording
-from ringlet.report.summary import typed
-from ringlet.report.terminal import duration, short_name, size
+from ringlet.report.terminal import duration, short_name, size, typed
 from ringlet.text import counted, printable
 from ringlet.version import __version__
 

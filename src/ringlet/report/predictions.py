@@ -9,14 +9,13 @@ import numpy as np
 
 from ringlet.graph import Array
 from ringlet.predictions import Predictions
-from ringlet.report.summary import typed
-from ringlet.report.terminal import Cell, joined, note, show, styled, table, wrote
+from ringlet.report.terminal import Cell, joined, note, styled, table, typed, wrote
 from ringlet.text import counted
 
 _MOST_SAMPLES, _MOST_VALUES = 10, 10
 
 
-def show_predictions(predictions: Predictions, saved_as: Path | None) -> None:
+def prediction_lines(predictions: Predictions, saved_as: Path | None) -> list[Cell]:
     """Values are shown only if they were not saved."""
     lines: list[Cell] = list(map(note, predictions.notes))
     for name, values in zip(predictions.names, predictions.outputs, strict=True):
@@ -38,7 +37,7 @@ def show_predictions(predictions: Predictions, saved_as: Path | None) -> None:
         lines.append(
             styled(f"the first {_MOST_SAMPLES} of {samples}; -o or --json gives all", "dim")
         )
-    show(*lines)
+    return lines
 
 
 def _samples(values: Array) -> Iterator[list[Cell]]:

@@ -4,30 +4,34 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from ringlet.quantizer.report import (
-    ErrorReport,
-    InputReport,
-    OutputReport,
-    QuantizationReport,
-    Refinement,
-)
-from ringlet.report.summary import typed
-from ringlet.report.terminal import Cell, joined, note, show, size, styled, table, warning, wrote
+from ringlet.report.terminal import Cell, facts, joined, note, size, styled, typed, warning, wrote
 from ringlet.text import counted, quoted
+
+if TYPE_CHECKING:
+    from ringlet.quantizer.report import (
+        ErrorReport,
+        InputReport,
+        OutputReport,
+        QuantizationReport,
+        Refinement,
+    )
 
 _MOST_NOTES = 8
 
 
-def show_quantization(name: str, report: QuantizationReport, is_held_out: bool) -> None:
+def quantization_lines(
+    report: QuantizationReport, saved_as: str = "", sample: str = "sample"
+) -> list[Cell]:
+    """`sample` says what kind the error was measured on."""
     source = f", from {counted(report.samples, 'sample')}" if report.samples else ""
-    usual = "set-aside sample" if report.refinement else "calibration sample"
     rows = [
         ("scheme", f"{report.dtype} per {report.granularity}{source}"),
         *_refinement(report.refinement),
         ("size", _size_change(report.float_bytes, report.quantized_bytes)),
         *_budget(report),
-        *_ports(report, "test sample" if is_held_out else usual),
+        *_ports(report, sample),
     ]
     notes = [*report.data_notes, *report.substitutions, *_clipping(report)]
     notes += report.refinement.rewrites if report.refinement else []
@@ -35,12 +39,8 @@ def show_quantization(name: str, report: QuantizationReport, is_held_out: bool) 
         notes.insert(0, f"{counted(len(report.float_layers), 'layer')} left in float32")
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES - 1 :] = [f"and {len(notes) - _MOST_NOTES + 1} more, which --json lists"]
-    show(
-        *map(note, notes),
-        *map(warning, report.warnings),
-        wrote(name, "verified"),
-        *table([(styled(label, "dim"), text) for label, text in rows], "<<", shortens=False),
-    )
+    title = wrote(saved_as, "verified") if saved_as else styled("quantized and verified", "bold")
+    return [*map(note, notes), *map(warning, report.warnings), title, *facts(rows)]
 
 
 def _size_change(before: int, after: int) -> Cell:

@@ -1,20 +1,23 @@
-"""What a model holds."""
+"""What a model or an engine holds."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from ringlet.report.terminal import Cell, amount, joined, show, size, styled, table
+from ringlet.report.terminal import Cell, amount, facts, joined, size, styled, table, typed
 from ringlet.summary import GraphSummary, Summary, TensorSummary
 from ringlet.text import counted
 
+if TYPE_CHECKING:
+    from ringlet.runtime import Engine
 
-def show_summary(name: str, summary: Summary, with_layers: bool = True) -> None:
-    facts = [summary.format, summary.file_bytes and size(summary.file_bytes)]
-    facts.append(counted(sum(summary.operators.values()), "operator"))
-    title = joined(styled(name, "bold"), "  ", ", ".join(str(each) for each in facts if each))
-    rows = [(styled(label, "dim"), text) for label, text in _facts(summary) if text]
-    lines: list[Cell] = [title, *table(rows, "<<", shortens=False)]
+
+def summary_lines(summary: Summary, name: str = "model", with_layers: bool = True) -> list[Cell]:
+    traits = [summary.format, summary.file_bytes and size(summary.file_bytes)]
+    traits.append(counted(sum(summary.operators.values()), "operator"))
+    title = joined(styled(name, "bold"), "  ", ", ".join(str(each) for each in traits if each))
+    lines: list[Cell] = [title, *facts(_facts(summary))]
     for number, graph in enumerate(summary.subgraphs):
         keys = [f"signature {each.key}" for each in summary.signatures if each.subgraph == number]
         heading = joined(styled(f"subgraph {number}", "bold"), "  ", ", ".join(keys) or graph.name)
@@ -22,11 +25,19 @@ def show_summary(name: str, summary: Summary, with_layers: bool = True) -> None:
         if with_layers and graph.layers:
             header = ("#", "operator", "output", "scale", "zero", "constants", "name")
             lines += ["", *table(_layers(graph), "><<>>><", header)]
-    show(*lines)
+    return lines
 
 
-def typed(dtype: str, shape: Sequence[int]) -> str:
-    return f"{dtype}[{','.join('?' if size < 0 else str(size) for size in shape)}]"
+def engine_lines(engine: Engine) -> list[Cell]:
+    machine = f"{engine.isa}, {counted(engine.threads, 'thread')}"
+    rows: list[tuple[str, Cell]] = [("machine", machine), ("arena", size(engine.arena_bytes))]
+    for kind, ports in (("input", engine.inputs), ("output", engine.outputs)):
+        for port in ports:
+            form = styled(typed(port.dtype, port.shape_signature), "cyan")
+            rows.append((kind, joined(port.name, "  ", form, f"  {port.quant or ''}".rstrip())))
+    rows.append(("signatures", ", ".join(engine.signatures)))
+    rows.append(("state", "kept between inferences" * engine.is_stateful))
+    return [styled("engine", "bold"), *facts(rows)]
 
 
 def _facts(summary: Summary) -> Iterator[tuple[str, str]]:

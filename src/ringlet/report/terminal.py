@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, is_dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -16,14 +16,13 @@ from rich.text import Text
 
 from ringlet.text import printable
 
+if TYPE_CHECKING:
+    from ringlet.quantizer.options import Progress
+
 Cell = str | Text
 
 _GAP = "  "
 _LEAST_NAME_WIDTH = 16
-
-
-class Progress(Protocol):
-    def __call__(self, stage: str, done: int, total: int | None, /) -> None: ...
 
 
 def console(stderr: bool = False) -> Console:
@@ -38,8 +37,12 @@ def joined(*parts: Cell) -> Text:
     return Text.assemble(*(part if isinstance(part, Text) else styled(part) for part in parts))
 
 
+def stacked(lines: Iterable[Cell]) -> Text:
+    return Text("\n").join(map(joined, lines))
+
+
 def show(*lines: Cell, stderr: bool = False) -> None:
-    console(stderr).print(Text("\n").join(map(joined, lines)))
+    console(stderr).print(stacked(lines))
 
 
 def table(
@@ -65,6 +68,12 @@ def table(
         line.rstrip()
         lines.append(line)
     return lines
+
+
+def facts(rows: Iterable[tuple[str, Cell]]) -> list[Text]:
+    """Labels and what they say, never shortened. One with nothing to say is left out."""
+    said = [(styled(label, "dim"), text) for label, text in rows if text]
+    return table(said, "<<", shortens=False)
 
 
 def _fitted(cell: Text, width: int, align: str) -> Text:
@@ -109,6 +118,10 @@ def wrote(name: str, what: str) -> Text:
 def bar(share: float, width: int = 12) -> Text:
     mark = "━" if console().encoding.startswith("utf") else "#"
     return styled(mark * round(share * width), "cyan")
+
+
+def typed(dtype: str, shape: Sequence[int]) -> str:
+    return f"{dtype}[{','.join('?' if size < 0 else str(size) for size in shape)}]"
 
 
 def size(count: float) -> str:

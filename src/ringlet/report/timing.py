@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ringlet.report.terminal import Cell, amount, bar, duration, joined, show, size, styled, table
+from ringlet.report.terminal import Cell, amount, bar, duration, facts, joined, size, styled, table
 from ringlet.text import counted
 from ringlet.timing import Timing
 
 
-def show_timing(name: str, timing: Timing, with_layers: bool = True) -> None:
+def timing_lines(timing: Timing, name: str = "model", with_layers: bool = True) -> list[Cell]:
     lines: list[Cell] = []
     if with_layers and timing.layers:
         header = ("#", "operators", "output", "time", "share", "", "GMAC/s", "name")
@@ -18,17 +18,16 @@ def show_timing(name: str, timing: Timing, with_layers: bool = True) -> None:
     lines.append(joined(styled(name, "bold"), "  ", median, " for each inference"))
     spread = f"{duration(timing.p10_seconds)} to {duration(timing.p90_seconds)}"
     rate = amount(timing.multiply_adds / timing.median_seconds)
+    work = f"{amount(timing.multiply_adds)} multiply-adds, {rate} a second"
     hosted = (name for layer in timing.layers if layer.is_on_host for name in layer.operators)
-    facts = {
+    rows = {
         "measured": f"the median of {counted(timing.runs, 'run')}; 80% took {spread}",
         "machine": f"{timing.isa}, {counted(timing.threads, 'thread')}",
         "on the host": ", ".join(dict.fromkeys(hosted)),
-        "work": timing.multiply_adds
-        and f"{amount(timing.multiply_adds)} multiply-adds, {rate} a second",
+        "work": work if timing.multiply_adds else "",
         "arena": size(timing.arena_bytes),
     }
-    rows = [(styled(label, "dim"), str(text)) for label, text in facts.items() if text]
-    show(*lines, *table(rows, "<<", shortens=False))
+    return [*lines, *facts(rows.items())]
 
 
 def _layers(timing: Timing) -> Iterator[list[Cell]]:

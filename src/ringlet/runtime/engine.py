@@ -10,6 +10,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+from ringlet.display import Displayed
 from ringlet.errors import OptionError
 from ringlet.graph import Array, Port, Shape
 from ringlet.program import Layer
@@ -68,7 +69,7 @@ def compile(
     return engine
 
 
-class Engine:
+class Engine(Displayed):
     """A compiled model, made by `ringlet.compile`. Any number of threads may use it at once."""
 
     def __init__(self, loader: Loader, signature: str | None, shapes: InputShapes) -> None:

@@ -45,24 +45,25 @@ def command(
       ringlet bench net.tflite --device opencl --half
     """
     from ringlet import benchmark, compile
-    from ringlet.report.terminal import show_json
-    from ringlet.report.timing import show_timing
+    from ringlet.report.terminal import show, show_json
+    from ringlet.report.timing import timing_lines
 
     shapes = options.input_shapes(shape)
     options.check_core(core, ram, threads, isa, device, half)
     if core is not None:
         from ringlet.micro import Device
-        from ringlet.report.firmware import show_measurement
+        from ringlet.report.firmware import measurement_lines
 
         board = Device(model, core, ram=ram, signature=signature, shapes=shapes)
+        measured = board.measure(data, reading)
         if json:
-            show_json(board.measure(data, reading))
+            show_json(measured)
         else:
-            show_measurement(str(model), board.measure(data, reading), with_layers=not brief)
+            show(*measurement_lines(measured, str(model), with_layers=not brief))
         return
     engine = compile(model, threads, device, isa, signature, shapes, half=half)
     timing = benchmark(engine, data, reading, seconds=seconds, runs=runs)
     if json:
         show_json(timing)
     else:
-        show_timing(str(model), timing, with_layers=not brief)
+        show(*timing_lines(timing, str(model), with_layers=not brief))

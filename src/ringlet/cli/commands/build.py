@@ -25,12 +25,12 @@ def command(
       ringlet build model.cfg --dry-run
     """
     from ringlet import build
-    from ringlet.report.building import show_steps
-    from ringlet.report.terminal import progress, show_json
+    from ringlet.report.building import step_lines
+    from ringlet.report.terminal import progress, show, show_json
 
     with progress() as bar:
         steps = build(config, dry_run=dry_run, progress=bar)
     if json:
         show_json({"steps": steps})
     else:
-        show_steps(steps, dry_run)
+        show(*step_lines(steps, dry_run))

@@ -51,7 +51,7 @@ def command(
     """
     from ringlet import compare
     from ringlet.files import replacing
-    from ringlet.report.comparison import show_comparison
+    from ringlet.report.comparison import comparison_lines
     from ringlet.report.terminal import progress, show, show_json, size, wrote
 
     if quantized.suffix.lower() == ".npz":
@@ -83,20 +83,20 @@ def command(
     if json:
         show_json(comparison)
         return
-    show_comparison(comparison, with_layers=not brief)
+    show(*comparison_lines(comparison, with_layers=not brief))
     if html:
         show(wrote(str(html), size(html.stat().st_size)))
 
 
 def _compare_tensors(model: Path, dump: Path, signature: str | None, json: bool) -> None:
     from ringlet import compare_tensors
-    from ringlet.report.comparison import show_differences
-    from ringlet.report.terminal import show_json
+    from ringlet.report.comparison import difference_lines
+    from ringlet.report.terminal import show, show_json
 
     differences = compare_tensors(model, dump, signature)
     if json:
         show_json({"tensors": differences})
     else:
-        show_differences(differences)
+        show(*difference_lines(differences))
     if any(each.differing for each in differences):
         raise SystemExit(1)

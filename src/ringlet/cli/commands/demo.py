@@ -13,14 +13,14 @@ def command(json: options.Json = False) -> None:
       ringlet demo
     """
     from ringlet.demo import demo
-    from ringlet.report.demo import show_demo
-    from ringlet.report.terminal import progress, show_json
+    from ringlet.report.demo import demo_lines
+    from ringlet.report.terminal import progress, show, show_json
 
     with progress() as bar:
         result = demo(bar)
     if json:
         show_json(result)
     else:
-        show_demo(result)
-    if any(each.severity == "error" for each in result.diagnostics):
+        show(*demo_lines(result))
+    if not result.passes:
         raise SystemExit(1)

@@ -46,8 +46,8 @@ def command(
     from dataclasses import asdict
 
     from ringlet.micro import export, export_array
-    from ringlet.report.firmware import show_array, show_export
-    from ringlet.report.terminal import show_json
+    from ringlet.report.firmware import array_lines, export_lines
+    from ringlet.report.terminal import show, show_json
 
     if c_array:
         if target != "c" or ram is not None or self_test or signature or shape:
@@ -56,7 +56,7 @@ def command(
         if json:
             show_json({"files": list(map(str, paths)), "diagnostics": faults})
         else:
-            show_array(paths, faults)
+            show(*array_lines(paths, faults))
         return
     shapes = options.input_shapes(shape)
     done = export(
@@ -72,4 +72,4 @@ def command(
     if json:
         show_json({"files": list(map(str, done.paths))} | asdict(done.firmware.needs))
     else:
-        show_export(done.paths, done.firmware.needs)
+        show(*export_lines(done))

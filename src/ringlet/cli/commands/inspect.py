@@ -41,9 +41,9 @@ def command(
     from dataclasses import asdict
 
     from ringlet import summarize
-    from ringlet.report.firmware import show_needs
-    from ringlet.report.summary import show_summary
-    from ringlet.report.terminal import show_json
+    from ringlet.report.firmware import needs_lines
+    from ringlet.report.summary import summary_lines
+    from ringlet.report.terminal import show, show_json
 
     summary = summarize(model)
     is_small = (summary.file_bytes or 0) <= _MOST_PLANNED_BYTES
@@ -51,9 +51,9 @@ def command(
     if json:
         show_json(asdict(summary) | {"export": needs})
     else:
-        show_summary(str(model), summary, with_layers=not brief)
+        show(*summary_lines(summary, str(model), with_layers=not brief))
         if needs:
-            show_needs(needs)
+            show("", *needs_lines(needs))
 
 
 def _needs(model: Path, target: str | None) -> Needs | None:

@@ -55,8 +55,8 @@ def command(
     from dataclasses import asdict
 
     from ringlet import optimize_with_report
-    from ringlet.report.optimization import show_optimization
-    from ringlet.report.terminal import show_json
+    from ringlet.report.optimization import optimization_lines
+    from ringlet.report.terminal import show, show_json
     from ringlet.storage import format_of
 
     samples = data_sets("--data", data)
@@ -78,4 +78,4 @@ def command(
     if json:
         show_json({"output": str(output), **asdict(result.report)})
     else:
-        show_optimization(str(output), result.report)
+        show(*optimization_lines(result.report, str(output)))

@@ -96,6 +96,8 @@ def command(
     options.check_output(output, options.MODEL_SUFFIXES, *sources)
     options.check_output(save_ranges, (".json",), *sources)
     options.check_output(save_config, (".json",), *sources)
+    if save_ranges and save_config and save_ranges.resolve() == save_config.resolve():
+        raise OptionError("--save-ranges and --save-config name one file; give each its own")
     layers = options.layer_settings(config, layer)
     _check_format(output, layers.default(dtype, granularity, weights))
     with progress() as bar:
@@ -121,11 +123,11 @@ def command(
             progress=bar,
             **calibration,
         )
-    save_quantized(result, output, json, is_held_out=evaluation is not None)
     if save_ranges:
         result.ranges.save(save_ranges)
     if save_config:
         (result.report.configuration or layers).save(save_config)
+    save_quantized(result, output, json, is_held_out=evaluation is not None)
 
 
 def _check_format(output: Path, precision: Precision) -> None:

@@ -57,9 +57,9 @@ def command(
 
     from ringlet import compile
     from ringlet.predictions import SUFFIXES, Predictions, check_suffix
-    from ringlet.report.firmware import show_measurement
-    from ringlet.report.predictions import show_predictions
-    from ringlet.report.terminal import show_json
+    from ringlet.report.firmware import measurement_lines
+    from ringlet.report.predictions import prediction_lines
+    from ringlet.report.terminal import show, show_json
 
     options.check_output(output, SUFFIXES, model, data)
     options.check_core(core, ram, threads, isa, device, half, layout)
@@ -75,9 +75,9 @@ def command(
         predictions.save(output)
     measured = board.measurement if board else None
     if not json:
-        show_predictions(predictions, output)
+        show(*prediction_lines(predictions, output))
         if measured:
-            show_measurement(str(model), measured)
+            show(*measurement_lines(measured, str(model)))
         return
     values = dict(zip(predictions.names, predictions.outputs, strict=True))
     show_json(

@@ -36,8 +36,8 @@ def command(
       ringlet verify net.circle --dtype uint8 --granularity layer --config mixed.json
     """
     from ringlet import verify
-    from ringlet.report.diagnostics import show_verdict
-    from ringlet.report.terminal import show_json
+    from ringlet.report.diagnostics import verdict_lines
+    from ringlet.report.terminal import show, show_json
 
     layers = options.layer_settings(config, layer)
     found = verify(model, dtype, granularity, target, layers, input_type, output_type)
@@ -47,5 +47,5 @@ def command(
         counts = {"errors": errors, "warnings": len(found) - errors}
         show_json({"model": str(model), "passes": passes, **counts, "diagnostics": found})
     else:
-        show_verdict(str(model), found, passes, target)
+        show(*verdict_lines(str(model), found, passes, target))
     raise SystemExit(0 if passes else 1)
