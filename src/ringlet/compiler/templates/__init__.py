@@ -5,7 +5,8 @@ from __future__ import annotations
 from ringlet.compiler.templates.dense import dense
 from ringlet.compiler.templates.depthwise import depthwise, suits_depthwise
 from ringlet.compiler.templates.dots import choose_dot
-from ringlet.compiler.templates.winograd import plan_winograd, winograd
+from ringlet.compiler.templates.winograd import winograd
+from ringlet.compiler.templates.winograd_plan import plan_winograd
 from ringlet.graph import DType
 from ringlet.kernel import Convolution
 from ringlet.targets import Target

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ringlet.compiler.templates.finish import Channels, Finish, Sum
-from ringlet.compiler.templates.image import prepare_image
+from ringlet.compiler.templates.image import prepare_image, types_that_widen_to
 from ringlet.compiler.tiling import even_tile, tile_origin, tile_origins
 from ringlet.graph import Array, DType
 from ringlet.kernel import Const, Convolution, Expr, const, let, parallel
@@ -78,9 +78,7 @@ def _one_output_per_channel(convolution: Convolution) -> Convolution:
 class _Depthwise:
     def __init__(self, convolution: Convolution, dot: Dot, target: Target) -> None:
         self.convolution, self.dot, self.target = convolution, dot, target
-        widens = dot.activation.bits > convolution.input.dtype.bits
-        stored_as = [convolution.input.dtype, DType.INT8, DType.UINT8] if widens else []
-        self.image = prepare_image(convolution, [*stored_as, dot.activation])
+        self.image = prepare_image(convolution, types_that_widen_to(dot.activation, convolution))
         self.finish = Finish(convolution, self.image.zero, target)
         self.lanes = target.lanes(dot.accumulator) * dot.depth
         assert isinstance(convolution.filter, np.ndarray)

@@ -62,6 +62,12 @@ def prepare_image(
     return Image(storage.buffer, origin.at(first_window), (*strides[:3], 1), zero)
 
 
+def types_that_widen_to(dtype: DType, convolution: Convolution) -> list[DType]:
+    """The forms of input that will do for a template that converts what it loads."""
+    own = convolution.input.dtype
+    return [own, DType.INT8, DType.UINT8, dtype] if dtype.bits > own.bits == 8 else [dtype]
+
+
 def _has_margins(input: View, layout: Strided, convolution: Convolution) -> bool:
     storage: Storage = layout.storage
     if storage.shape != input.shape or not input.is_same_memory(storage):
