@@ -137,7 +137,7 @@ _USES = {name: use for names, use in _USES.items() for name in names.split()}
 _FLOAT_ONLY = ("DIV", "FLOOR_DIV", "FLOOR_MOD", "RSQRT", "SQRT", "LOG", "POW")
 
 
-def _built(name, dtype):
+def sample_in(name, dtype):
     if name in movers.CASES and name not in _USES:
         case = movers.Case(name, 1, dtype, rank=4 if "SPACE" in name or "RESIZE" in name else None)
         return case.model, case.inputs
@@ -153,12 +153,12 @@ def sample(name):
     """A model and its inputs, in a type that is drawn if the operator takes it as it stands."""
     dtype = str(seeded(name, "type").choice(["float32", "int8", "uint8", "int16"]))
     try:
-        model, inputs = _built(name, "float32" if name in _FLOAT_ONLY else dtype)
+        model, inputs = sample_in(name, "float32" if name in _FLOAT_ONLY else dtype)
         if not any(each.severity == "error" for each in verify(model)):
             return model, inputs
     except OptionError:
         pass
-    return _built(name, "float32")
+    return sample_in(name, "float32")
 
 
 def side_by_side(samples):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,13 +49,13 @@ class Epilogue(View):
                 known[view.tensor] = (
                     result(view.tensor) if is_computed else view.broadcast_to(self.shape)[position]
                 )
-            return known[view.tensor]
+            return known[view.tensor].cast(view.dtype)
 
         def result(tensor: Tensor) -> Expr:
             if (table := self._tables.get(tensor)) and tensor.dtype in _BYTES:
                 return _look_up(table.values, argument(table.source))
             operator = self._producers[tensor]
-            return operator.formula(*map(argument, operator.arguments()))
+            return _result(operator, map(argument, operator.arguments()))
 
         values = {tensor: argument(Operand("", tensor)) for tensor in self._destinations}
         for tensor, value in values.items():
@@ -68,7 +68,7 @@ class Epilogue(View):
             for view in operator.arguments():
                 if isinstance(view, Operand) and (table := self._tables.get(view.tensor)):
                     sources[table.source.tensor] = table.source
-                    arguments.append(const(table.values))
+                    arguments.append(const(table.values).cast(view.dtype))
                 elif isinstance(view, Operand) and not (view.is_constant and view.size == 1):
                     if view.dtype not in _BYTES:
                         return None
@@ -78,11 +78,16 @@ class Epilogue(View):
                     arguments.append(view[(0,) * view.rank])
                 else:
                     return None
-            values = operator.formula(*arguments) if len(sources) == 1 else None
+            values = _result(operator, arguments) if len(sources) == 1 else None
         # A formula that can fail must see the real values.
         if statements or not isinstance(values, Const):
             return None
         return _Table(next(iter(sources.values())), np.resize(values.value, 256))
+
+
+def _result(operator: Elementwise, arguments: Iterable[Expr]) -> Expr:
+    value = operator.formula(*arguments)
+    return value.cast(DType.FLOAT16) if operator.result.is_widened else value
 
 
 def _look_up(table: Array, code: Expr) -> Expr:

@@ -110,6 +110,8 @@ class Dequantize(Recoding):
     )
 
     def target_faults(self, target: str) -> Iterator[Fault]:
+        if self.output.is_widened:
+            yield self.output.fault("target", f"is float16; {target} expects float32")
         if self.is_per_channel and (target == MICRO or self.input.dtype.bits > 8):
             found = f"has {self.input.quant}; {target} expects one for the whole tensor"
             yield self.input.fault("target", found)

@@ -14,9 +14,11 @@ from ringlet.ops.core.types import machine_type
 class Operand(View):
     """Rules read its shape and parameters; code indexes it."""
 
-    def __init__(self, role: str, tensor: Tensor) -> None:
+    def __init__(self, role: str, tensor: Tensor, widens_halves: bool = False) -> None:
         self.role, self.tensor = role, tensor
-        self.dtype = machine_type(tensor.dtype)
+        # Whether it is a float16 tensor that the operator sees as float32.
+        self.is_widened = widens_halves and tensor.dtype is DType.FLOAT16
+        self.dtype = DType.FLOAT32 if self.is_widened else machine_type(tensor.dtype)
 
     @property
     def shape(self) -> Shape:  # type: ignore[override]
@@ -52,7 +54,7 @@ class Operand(View):
     def data(self) -> Array:
         """The values of a constant, which a static operand always is."""
         assert self.tensor.data is not None
-        return self.tensor.data
+        return self.tensor.real_values() if self.is_widened else self.tensor.data
 
     @property
     def integers(self) -> tuple[int, ...]:
@@ -75,10 +77,11 @@ class Operand(View):
         return axis % rank
 
     def load(self, position: Position) -> Expr:
-        return lowering().view(self.tensor).load(position)
+        return lowering().view(self.tensor).load(position).cast(self.dtype)
 
     def store(self, position: Position, value: Expr) -> None:
-        lowering().view(self.tensor).store(position, value)
+        view = lowering().view(self.tensor)
+        view.store(position, value.cast(view.dtype))
 
     def locate(self, position: Position) -> tuple[Storage, Linear] | None:
-        return lowering().view(self.tensor).locate(position)
+        return None if self.is_widened else lowering().view(self.tensor).locate(position)

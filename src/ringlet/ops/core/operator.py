@@ -58,8 +58,9 @@ class Operator(QuantizationHints):
         for is_output, tensors in ((False, node.inputs), (True, node.outputs)):
             for position, slot in enumerate(self.slots_of(is_output)):
                 taken = tensors[position : None if slot.is_variadic else position + 1]
+                widens = slot.types.widens_halves
                 self.operands[slot.name] = [
-                    Operand(f"{slot.name}[{i}]" if slot.is_variadic else slot.name, tensor)
+                    Operand(f"{slot.name}[{i}]" if slot.is_variadic else slot.name, tensor, widens)
                     for i, tensor in enumerate(taken)
                     if tensor is not None
                 ]

@@ -116,6 +116,8 @@ class Slot(Declaration[T]):
         if follows and models and dtype is not (model := models[0]).tensor.dtype:
             found = f"has type {dtype}; expected {model.tensor.dtype}, the type of {model.role}"
             yield operand.fault("type", found, "insert a CAST, QUANTIZE or DEQUANTIZE operator")
+        elif operand.is_widened:
+            return
         elif dtype not in self.types:
             yield operand.fault("type", f"has type {dtype}; expected {self.types}")
         elif quant is None and dtype not in self.types.plain:

@@ -23,6 +23,11 @@ class Types:
     def __contains__(self, dtype: DType) -> bool:
         return dtype in self.plain or dtype in self.quantized
 
+    @property
+    def widens_halves(self) -> bool:
+        """float16 may stand wherever float32 may. Unless it is listed, code sees it as float32."""
+        return DType.FLOAT32 in self.plain and DType.FLOAT16 not in self.plain
+
     def __str__(self) -> str:
         only_quantized = [
             f"quantized {dtype}" for dtype in self.quantized if dtype not in self.plain
