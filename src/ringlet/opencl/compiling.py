@@ -78,7 +78,7 @@ def compile_graph(graph: Graph, inputs: list[Port], outputs: list[Port], device:
     names = {text: f"step{number}" for number, text in enumerate(texts)}
     kernels = [text.replace("$name", name) for text, name in names.items()]
     plan = Plan(
-        "\n".join([prelude(target), *kernels]),
+        "\n".join([prelude(), *kernels]),
         [
             Step(names[step.kernel.text], step.size, record)
             if step.kernel.text

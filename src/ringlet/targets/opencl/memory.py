@@ -24,7 +24,7 @@ def load(value: Load, pointer: str) -> str:
     typed = f"(global const {unit} *){pointer}"
     loaded = f"*{typed}" if count == 1 else f"vload{count}(0, {typed})"
     loaded = f"as_{type_name(value.dtype, value.lanes)}({loaded})"
-    return f"min({loaded}, (uchar)1)" if value.dtype is DType.BOOL else loaded
+    return f"min({loaded}, (uchar{value.lanes})1)" if value.dtype is DType.BOOL else loaded
 
 
 def store(statement: Store, pointer: str, value: str) -> str:

@@ -1,4 +1,5 @@
-/* What the C printer's text means in OpenCL C. */
+/* What the C printer's text means in OpenCL C. The host defines `has_` and the name of each
+   extension that the device reports: some compilers define the macros of all that they know. */
 
 #define RL_FOR_ALL_LANES(define) define(1, ) define(2, 2) define(4, 4) define(8, 8) define(16, 16)
 
@@ -40,14 +41,13 @@ RL_ACCESSORS(uint32, uint)
 RL_ACCESSORS(uint64, ulong)
 RL_ACCESSORS(float16, ushort)
 RL_ACCESSORS(float32, float)
-#ifdef cl_khr_fp64
+#ifdef has_cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 RL_ACCESSORS(float64, double)
 #endif
 
-/* A float16 is kept as its bits. Without the extension, `half` exists only behind a pointer.
-   Some compilers define the extension's macro although their device lacks it. */
-#if defined(cl_khr_fp16) && defined(RL_HAS_FLOAT16)
+/* A float16 is kept as its bits. Without the extension, `half` exists only behind a pointer. */
+#ifdef has_cl_khr_fp16
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define RL_HALF_MULTIPLY_ADD(lanes, n) as_ushort##n(as_half##n(a) * as_half##n(b) + as_half##n(c))
 #define RL_CONVERSIONS(lanes, n) \
@@ -82,9 +82,10 @@ RL_FOR_ALL_LANES(RL_MULTIPLY_ADDS)
 
 /* The sum of the products of two words' signed bytes. A driver may report an extension and yet
    keep it from its compiler, so the last form is always there. */
-#if defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+#if defined(has_cl_khr_integer_dot_product) \
+    && defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
 static int rl_dot(int a, int b) { return dot_4x8packed_ss_int(as_uint(a), as_uint(b)); }
-#elif defined(cl_arm_integer_dot_product_int8)
+#elif defined(has_cl_arm_integer_dot_product_int8) && defined(cl_arm_integer_dot_product_int8)
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
 static int rl_dot(int a, int b) { return arm_dot(as_char4(a), as_char4(b)); }
 #else

@@ -35,9 +35,8 @@ kernel void $name(global uchar *memory, global const uchar *constants, uint reco
 """
 
 
-def prelude(target: OpenCLTarget) -> str:
-    text = files(__package__).joinpath("prelude.cl").read_text("ascii")
-    return "#define RL_HAS_FLOAT16\n" * target.has_float16 + text
+def prelude() -> str:
+    return files(__package__).joinpath("prelude.cl").read_text("ascii")
 
 
 def print_kernel(kernel: Kernel, target: OpenCLTarget, chunk: int) -> PrintedKernel:
