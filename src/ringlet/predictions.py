@@ -124,6 +124,5 @@ def _codes(values: Array, port: Port) -> Array:
     if port.quant is None:
         return values
     if values.dtype == object:
-        return np.fromiter((port.quant.quantize(each, port.dtype) for each in values), object)
-    samples = values.reshape(-1, *port.shape) if port.quant.per_channel else [values]
-    return np.reshape([port.quant.quantize(each, port.dtype) for each in samples], values.shape)
+        return np.fromiter((_codes(each, port) for each in values), object)
+    return port.quant.quantize(values, port.dtype, len(port.shape))

@@ -182,4 +182,5 @@ def test_demo(cli):
     demo = cli("demo --json").json
     assert demo["int8"]["accuracy"] > demo["float32"]["accuracy"] - 0.01 > 0.95
     assert demo["int8"]["file_bytes"] < demo["float32"]["file_bytes"] / 2
-    assert f"{demo['int8']['accuracy']:.1%}" in cli("demo").out
+    assert f"{demo['int8']['accuracy']:.1%}" in cli("demo -o tour").out
+    assert cli("run tour/net.tflite -d tour/test.npz --json").json["samples"] == 500

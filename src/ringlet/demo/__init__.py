@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+from ringlet.demo.files import DATA, MODEL, write_files
 from ringlet.diagnostics import Diagnostic
 from ringlet.graph import Array, Model
 from ringlet.predictions import Predictions
@@ -17,9 +17,7 @@ from ringlet.storage import load, to_bytes
 from ringlet.timing import benchmark
 from ringlet.verification import verify
 
-MODEL = Path(__file__).with_name("digits.tflite")
-# `calibration` holds training images; `x` and `y` are test images and their labels.
-DATA = Path(__file__).with_name("digits.npz")
+__all__ = ["DATA", "MODEL", "Demo", "demo", "write_files"]
 
 _TARGET = "tflite-micro"
 _SECONDS = 0.2

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable
+from pathlib import Path
 
-from ringlet.demo import DATA, MODEL, Demo
+from ringlet.demo import MODEL, Demo
 from ringlet.report.diagnostics import verdict_lines
-from ringlet.report.terminal import Cell, duration, joined, size, styled, table
+from ringlet.report.terminal import Cell, duration, joined, size, styled, table, wrote
 
 
-def demo_lines(demo: Demo) -> list[Cell]:
+def demo_lines(demo: Demo, written: list[Path]) -> list[Cell]:
     before, after = demo.float32, demo.int8
     points = f"{100 * (after.accuracy - before.accuracy):+.1f} points"
     rows: list[list[Cell]] = [
@@ -28,10 +29,19 @@ def demo_lines(demo: Demo) -> list[Cell]:
         *table(rows, "<>><", ("", "float32", "int8", "")),
         styled(method, "dim"),
         "",
-        "Next, with a model of your own:",
-        styled("  ringlet quantize net.tflite --data samples.npy -o net.int8.tflite", "cyan"),
-        "or with this one:",
-        styled(f"  ringlet run {shlex.quote(str(MODEL))} --data {shlex.quote(str(DATA))}", "cyan"),
+        *_next_steps(written),
+    ]
+
+
+def _next_steps(written: list[Path]) -> list[Cell]:
+    model, samples, _ = written or map(Path, ("net.tflite", "samples.npy", "test.npz"))
+    output = model.with_suffix(".int8.tflite")
+    line = shlex.join(map(str, ("ringlet", "quantize", model, "--data", samples, "-o", output)))
+    if written:
+        return [wrote(", ".join(map(str, written)), "next, try"), styled(f"  {line}", "cyan")]
+    return [
+        "Next, with a model of your own, or with this one after `ringlet demo -o .`:",
+        styled(f"  {line}", "cyan"),
     ]
 
 
