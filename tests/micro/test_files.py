@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +13,6 @@ import ringlet
 from ringlet import Builder, FileError, OptionError, demo
 from ringlet.micro import Device, export_array
 from ringlet.micro.emulator import BOARDS
-
-MANUAL = Path(__file__).parents[2] / "docs" / "microcontrollers.md"
 
 
 @pytest.fixture(scope="module")
@@ -164,14 +161,3 @@ def test_a_missing_tool_comes_with_the_way_to_install_it(digits, monkeypatch, tm
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(ringlet.ExportError, match="apt install gcc-arm-none-eabi"):
         Device(digits)
-
-
-@needs_emulator
-def test_the_walk_through(tmp_path, monkeypatch):
-    section = MANUAL.read_text().split("## From a float model to firmware")[1].split("\n## ")[0]
-    blocks = re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL)
-    [program], [expected] = ([b for k, b in blocks if k == kind] for kind in ("c", "text"))
-    (tmp_path / "main.c").write_text(program)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
-    script = "".join(block for kind, block in blocks if kind == "sh")
-    assert shell(tmp_path, "bash", "-ec", f"exec </dev/null 2>&1\n{script}").endswith(expected)

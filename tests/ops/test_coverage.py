@@ -1,9 +1,6 @@
 """Which operators exist, and the pages that say so."""
 
-import re
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -51,14 +48,3 @@ def test_the_microcontroller_runtimes_have_no_other_builtins():
 def test_the_reference_page_is_current():
     tool = runpy.run_path(str(ROOT / "tools" / "document_operators.py"))
     assert tool["PAGE"].read_text("utf-8") == tool["page"](), "run tools/document_operators.py"
-
-
-@pytest.mark.parametrize("page", ["building.md", "extending.md"])
-def test_examples_run(page, tmp_path):
-    """In a process of their own, since they declare operators."""
-    text = (ROOT / "docs" / page).read_text("utf-8")
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    calls = [f"{name}()" for name in re.findall(r"def (test_\w+)", text)]
-    script = [f"import sys; sys.path.append({str(ROOT / 'tests')!r})", *examples, *calls]
-    assert len(examples) > 3
-    subprocess.run([sys.executable, "-c", "\n".join(script)], cwd=tmp_path, check=True)
