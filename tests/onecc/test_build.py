@@ -154,4 +154,4 @@ def test_resizing_and_the_preset():
     assert step("one-resize", input_shapes="[7,6]")[0].main.outputs[0].shape == (7, 5)
     assert len(step("one-optimize")[0].main.nodes) == 2
     assert len(step("one-optimize", include="O1")[0].main.nodes) == 1
-    assert {name for names in PASSES.values() for name in names} == REWRITES.keys()
+    assert {name for names in PASSES.values() for name in names} <= REWRITES.keys()

@@ -11,7 +11,7 @@ import ringlet
 from ringlet import Builder, Quantization
 from ringlet.formats import Format
 from ringlet.formats.writer import write
-from ringlet.passes.transposes import fold_transposes
+from ringlet.passes import optimize
 from ringlet.verification import resolved
 
 NHWC, NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
@@ -41,7 +41,7 @@ def from_pytorch(rng):
 
 def transposes(model):
     graph = resolved(model).main
-    fold_transposes(graph)
+    optimize(graph)
     return sum(node.operator == "TRANSPOSE" for node in graph.nodes)
 
 
@@ -58,7 +58,7 @@ def test_a_folded_model_can_be_saved_and_keeps_its_integers():
     model = ringlet.quantize(from_pytorch(rng), samples, fast=True)
     folded = resolved(model)
     ends = folded.main.inputs + folded.main.outputs
-    fold_transposes(folded.main)
+    optimize(folded.main)
     assert folded.main.inputs + folded.main.outputs == ends
     assert len(folded.main.nodes) < len(model.main.nodes)
     for each in (folded.main, *folded.main.nodes):

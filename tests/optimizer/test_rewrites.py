@@ -163,6 +163,85 @@ def half_precision_weights(add, x):
     return batch_norm(add, add("CONV_2D", x, weights))
 
 
+@case("ADD HARD_SWISH HARD_SWISH ADD MUL DIV")
+def hard_swishes(add, x):
+    x, six = add("ADD", x, floats(3)), {"fused_activation_function": "RELU6"}
+    x = add("DIV", add("MUL", x, add("ADD", x, 3.0, **six)), 6.0)
+    x = add("MUL", add("MUL", add("RELU6", add("ADD", 3.0, x)), 1 / 6), x)
+    return add("DIV", add("MUL", x, add("ADD", x, 2.0, **six)), 6.0)
+
+
+def padded(add, x, rows, columns, value=None):
+    margins = [[0, 0], rows, columns, [0, 0]]
+    return add("PAD", x, margins) if value is None else add("PADV2", x, margins, value)
+
+
+def pooled(add, x, stride=1, operator="MAX_POOL_2D"):
+    steps = {"stride_h": stride, "stride_w": stride, "filter_height": 3, "filter_width": 3}
+    return add(operator, x, padding="VALID", **steps)
+
+
+@case("CONV_2D MAX_POOL_2D DEPTHWISE_CONV_2D")
+def pads_that_are_same(add, x):
+    x = add("CONV_2D", padded(add, x, [1, 1], [0, 1]), floats(3, 3, 2, 3) - 1.3, padding="VALID")
+    x = padded(add, pooled(add, padded(add, x, [1, 1], [1, 1], -np.inf)), [0, 2], [1, 1])
+    steps = {"padding": "VALID", "stride_h": 3, "stride_w": 2}
+    return add("DEPTHWISE_CONV_2D", x, floats(1, 2, 3, 3), **steps)
+
+
+@case("PAD MAX_POOL_2D PAD AVERAGE_POOL_2D PADV2 CONV_2D PADV2 MAX_POOL_2D")
+def pads_that_are_not(add, x):
+    x = pooled(add, padded(add, x, [1, 1], [1, 1]))
+    x = pooled(add, padded(add, x, [1, 1], [1, 1]), operator="AVERAGE_POOL_2D")
+    x = padded(add, x, [1, 1], [1, 1], 1.0)
+    x = add("CONV_2D", x, -floats(3, 3, 3, 3), padding="VALID")
+    return pooled(add, padded(add, x, [1, 1], [1, 1], -np.inf), stride=2)
+
+
+@case("CONV_2D PAD MAX_POOL_2D")
+def pytorchs_max_pool(add, x):
+    return pooled(add, padded(add, conv(add, x, **RELU), [1, 1], [1, 1], -np.inf), stride=2)
+
+
+@case("CONV_2D MEAN CONV_2D MUL CONV_2D")
+def squeeze_and_excite_with_reshapes_for_transposes(add, x):
+    x = add("TRANSPOSE", conv(add, x), NCHW)
+    x = add("ADD", add("MUL", x, floats(1, 3, 1, 1)), floats(3, 1, 1), **RELU)
+    gate = conv(add, add("RESHAPE", add("MEAN", x, [2, 3], keep_dims=True), [1, 1, 1, 3]))
+    return conv(add, add("TRANSPOSE", add("MUL", x, add("RESHAPE", gate, [1, 3, 1, 1])), NHWC))
+
+
+@case("FULLY_CONNECTED")
+def parallel_layers(add, x):
+    first = add("FULLY_CONNECTED", x, floats(2, 60) - 1.3, floats(2))
+    return add("ADD", first, add("FULLY_CONNECTED", x, floats(2, 60)[::-1].copy()), **RELU)
+
+
+@case("RMS_NORM", enable=["fuse_rms_norm", "merge_scales"])
+def rms_norm(add, x):
+    root = add("SQRT", add("ADD", add("MEAN", add("MUL", x, x), [-1], keep_dims=True), 1e-3))
+    return add("MUL", add("DIV", x, root), floats(3))
+
+
+@case("MUL EXP RSQRT MUL", enable=["merge_scales", "use_rsqrt"])
+def scales_and_roots(add, x):
+    x = add("DIV", add("MUL", x, floats(3)), 3.0)
+    return add("DIV", x, add("SQRT", add("EXP", x)))
+
+
+@case("DEPTHWISE_CONV_2D", enable=["use_depthwise_convolution"])
+def a_lone_batch_norm(add, x):
+    return batch_norm(add, x)
+
+
+@case(
+    "ADD MUL MUL REDUCE_MAX SUB MUL EXP SUM DIV",
+    enable=["split_hard_swish", "split_softmax", "expand_constants"],
+)
+def splitting(add, x):
+    return add("SOFTMAX", add("HARD_SWISH", x), beta=0.5)
+
+
 @pytest.mark.parametrize(("build", "expected", "options"), CASES)
 def test_rewrite(build, expected, options, tmp_path):
     builder = Builder()

@@ -12,8 +12,17 @@ _KEYS = {
         "fuse_batchnorm_with_conv fuse_batchnorm_with_dwconv fuse_batchnorm_with_tconv",
         "",
     ),
-    "fuse_scale": ("", "fuse_mul_with_conv fuse_mul_with_fullyconnected"),
-    "fuse_bias": ("fuse_add_with_fully_connected fuse_add_with_tconv", "fuse_add_with_conv"),
+    "fuse_scale": (
+        "",
+        "fuse_mul_with_conv fuse_mul_with_fullyconnected fuse_mul_to_fullyconnected_weights",
+    ),
+    "merge_scales": ("", "fuse_mul_with_div fuse_mul_with_rmsnorm"),
+    "fuse_parallel_layers": ("fuse_horizontal_fc_layers", ""),
+    "fuse_rms_norm": ("", "fuse_rmsnorm"),
+    "fuse_bias": (
+        "fuse_add_with_fully_connected fuse_add_with_tconv",
+        "fuse_add_with_conv fuse_add_to_fullyconnected_bias",
+    ),
     "fuse_activation": ("fuse_activation_function", ""),
     "fuse_instance_norm fuse_scale fuse_bias": ("fuse_instnorm", ""),
     "fuse_prelu": ("fuse_prelu", ""),
@@ -23,6 +32,7 @@ _KEYS = {
     "fuse_clamps": ("transform_min_max_to_relu6 transform_min_relu_to_relu6", ""),
     "merge_reshapes": ("remove_redundant_reshape", ""),
     "merge_transposes": ("remove_redundant_transpose", ""),
+    "merge_transposes merge_reshapes": ("", "remove_unnecessary_transpose"),
     "remove_identities": (
         "remove_unnecessary_add remove_unnecessary_reshape remove_unnecessary_slice "
         "remove_unnecessary_strided_slice remove_unnecessary_split",
@@ -37,18 +47,27 @@ _KEYS = {
     "use_pad": ("substitute_padv2_to_pad", ""),
     "use_split": ("substitute_splitv_to_split", ""),
     "use_add": ("", "replace_sub_with_add"),
+    "use_rsqrt remove_identities": ("", "fuse_rsqrt transform_sqrt_div_to_rsqrt_mul"),
+    "use_depthwise_convolution fuse_bias": ("", "replace_cw_mul_add_with_depthwise_conv"),
+    "expand_constants": ("", "expand_broadcast_const"),
+    "split_hard_swish": ("", "decompose_hardswish"),
+    "split_softmax": ("", "decompose_softmax"),
     "use_batch_matmul": ("replace_non_const_fc_with_batch_matmul", ""),
     "forward_reshapes": ("forward_reshape_to_unaryop", ""),
     "forward_transposes": ("forward_transpose_op", ""),
-    "forward_transposes reduce_before_transposes merge_transposes": ("", "convert_nchw_to_nhwc"),
+    "forward_transposes merge_transposes merge_reshapes fold_constants": (
+        "",
+        "convert_nchw_to_nhwc",
+    ),
     "remove_exact_conversions merge_conversions": ("", "remove_redundant_quantize"),
     "remove_fake_quant": ("", "remove_fakequant"),
     "remove_round_trips": ("", "remove_quantdequant"),
     # These are for TensorFlow's custom operators. A model that has one fails verification.
+    # And every file that Ringlet writes holds equal constants once.
     "": (
         "fold_add_v2 resolve_customop_add resolve_customop_batchmatmul resolve_customop_matmul "
         "resolve_customop_max_pool_with_argmax resolve_customop_splitv",
-        "",
+        "remove_duplicate_const",
     ),
 }
 

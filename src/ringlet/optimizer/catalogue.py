@@ -7,27 +7,22 @@ from collections.abc import Iterable
 from ringlet.errors import OptionError
 from ringlet.formats import Format
 from ringlet.optimizer import constants
-from ringlet.passes import forwarding, fusing, patterns, redundancy, substitution
+from ringlet.passes import fusing, patterns, redundancy, reshapes, substitution, transposes
 from ringlet.passes.editing import Rewrite
+from ringlet.passes.recipes import FOR_QUANTIZING
 from ringlet.text import one_of, quoted, suggestion
 
 _USUAL: list[Rewrite] = [
     constants.fold_constants,
-    redundancy.remove_identities,
     redundancy.remove_exact_conversions,
-    redundancy.merge_reshapes,
-    forwarding.merge_transposes,
     redundancy.share_subexpressions,
-    forwarding.forward_transposes,
-    forwarding.reduce_before_transposes,
-    forwarding.forward_reshapes,
+    reshapes.forward_reshapes,
     patterns.fuse_gelu,
     patterns.fuse_prelu,
     patterns.fuse_instance_norm,
-    fusing.fuse_scale,
-    fusing.fuse_bias,
-    fusing.fuse_clamps,
-    fusing.fuse_activation,
+    *FOR_QUANTIZING,
+    transposes.reduce_before_transposes,
+    fusing.fuse_parallel_layers,
     fusing.fuse_means,
 ]
 # These give the same results, but may make the file larger or the model slower.
@@ -39,6 +34,13 @@ _OPTIONAL: list[Rewrite] = [
     substitution.use_split,
     substitution.use_add,
     substitution.use_batch_matmul,
+    patterns.fuse_rms_norm,
+    fusing.merge_scales,
+    substitution.use_rsqrt,
+    substitution.use_depthwise_convolution,
+    substitution.expand_constants,
+    substitution.split_hard_swish,
+    substitution.split_softmax,
 ]
 _INEXACT: list[Rewrite] = [
     redundancy.merge_conversions,
@@ -48,10 +50,10 @@ _INEXACT: list[Rewrite] = [
 
 REWRITES = {rewrite.__name__: rewrite for rewrite in (*_USUAL, *_OPTIONAL, *_INEXACT)}
 CHANGE_RESULTS = frozenset(rewrite.__name__ for rewrite in _INEXACT)
-# These only move an operator, and are kept if that lets others go.
-SPECULATIVE = frozenset(
-    {forwarding.forward_transposes.__name__, forwarding.forward_reshapes.__name__}
-)
+# It only moves an operator, and is kept if that lets others go.
+SPECULATIVE = reshapes.forward_reshapes.__name__
+# The first would undo the second without end, so the second prevails.
+_OPPOSITES = patterns.fuse_hard_swish.__name__, substitution.split_hard_swish.__name__
 
 
 def chosen(
@@ -60,8 +62,10 @@ def chosen(
     usual = {rewrite.__name__ for rewrite in _USUAL}
     if Format.named(format) is Format.TFLITE:
         usual.remove(patterns.fuse_instance_norm.__name__)
-    names = (usual if only is None else _known(only)) | _known(enable)
-    return {name: REWRITES[name] for name in REWRITES if name in names - _known(disable)}
+    names = ((usual if only is None else _known(only)) | _known(enable)) - _known(disable)
+    if _OPPOSITES[1] in names:
+        names.discard(_OPPOSITES[0])
+    return {name: REWRITES[name] for name in REWRITES if name in names}
 
 
 def _known(names: Iterable[str]) -> set[str]:

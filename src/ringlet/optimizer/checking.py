@@ -13,9 +13,10 @@ from ringlet.graph import Array, Model, Port
 from ringlet.quantizer import running
 from ringlet.quantizer.evaluation import ErrorMeter
 from ringlet.quantizer.options import Options
-from ringlet.quantizer.source import Entry, entries, reachable
+from ringlet.quantizer.source import Entry, alone, entries
 from ringlet.runtime import compile
 from ringlet.runtime.tasks import Batch
+from ringlet.runtime.values import own_values, real_values
 
 _RANDOM_SAMPLES = 4
 
@@ -39,16 +40,16 @@ def differences(before: Model, after: Model, samples: Any, options: Options) -> 
 
 
 def _compared(old: Entry, new: Entry, batches: Iterable[Batch]) -> list[float]:
-    engines = [compile(Model(reachable([entry.graph])), cache=False) for entry in (old, new)]
+    engines = [compile(alone(entry.graph), cache=False) for entry in (old, new)]
     meters, misfits = [ErrorMeter() for _ in old.outputs], set()
     for batch in batches:
-        for sample in zip(*batch, strict=True) if batch else [()]:
-            inputs = list(map(_encoded, old.inputs, sample))
+        codes = list(map(own_values, batch, old.inputs))
+        for inputs in zip(*codes, strict=True) if batch else [()]:
             results = zip(old.outputs, *(engine.run(*inputs) for engine in engines), strict=True)
             for meter, (port, *pair) in zip(meters, results, strict=True):
-                a, b = (port.quant.dequantize(each) if port.quant else each for each in pair)
+                a, b = (real_values(each[np.newaxis], port) for each in pair)
                 if a.shape == b.shape and np.array_equal(np.isfinite(a), np.isfinite(b)):
-                    meter.add(a[np.newaxis], b[np.newaxis])
+                    meter.add(a, b)
                 else:
                     misfits.add(meter)
     return [math.inf if meter in misfits else _relative(meter) for meter in meters]
@@ -56,12 +57,6 @@ def _compared(old: Entry, new: Entry, batches: Iterable[Batch]) -> list[float]:
 
 def _relative(meter: ErrorMeter) -> float:
     return math.sqrt(meter.noise / meter.signal if meter.signal else meter.noise)
-
-
-def _encoded(port: Port, values: Array) -> Array:
-    if port.quant:
-        return port.quant.quantize(values, port.dtype)
-    return np.asarray(values, port.dtype.numpy)
 
 
 def _random_batches(ports: list[Port]) -> Iterator[Batch]:

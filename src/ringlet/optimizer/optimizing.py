@@ -10,11 +10,12 @@ from typing import Any
 from ringlet.data import DataOptions
 from ringlet.display import Report
 from ringlet.errors import OptimizationError, OptionError
-from ringlet.graph import Graph, Model, Node
+from ringlet.graph import Graph, Model, Node, Tensor
 from ringlet.optimizer import catalogue
 from ringlet.optimizer.checking import differences
 from ringlet.passes.editing import Rewrite, rewrite_graph
-from ringlet.passes.forwarding import make_ports_nhwc
+from ringlet.passes.layouts import TO_NHWC, spell_out_layout, transpose_ports
+from ringlet.passes.transposing import Order
 from ringlet.quantizer import source
 from ringlet.quantizer.assembly import without_stale_metadata
 from ringlet.quantizer.options import Options
@@ -80,8 +81,8 @@ def optimize_with_report(
     original = source.loaded(model)
     before = _with_ports(original, options, nhwc)
     after, applied = _rewritten(before, rewrites)
-    if catalogue.SPECULATIVE & set(applied):
-        others = {name: rewrites[name] for name in rewrites if name not in catalogue.SPECULATIVE}
+    if catalogue.SPECULATIVE in applied:
+        others = {name: rewrites[name] for name in rewrites if name != catalogue.SPECULATIVE}
         attempts = [_rewritten(before, others), (after, applied)]
         after, applied = min(attempts, key=lambda attempt: _operators(attempt[0]))
     if applied or nhwc or batch or input_shapes or _operators(after) < _operators(before):
@@ -111,6 +112,9 @@ def _with_ports(original: Model, options: Options, nhwc: str | None) -> Model:
         raise OptionError(f'nhwc is {nhwc!r}; choose "inputs", "outputs" or "both"')
     is_fixed = options.batch is not None or bool(options.input_shapes)
     model = original.copy()
+    for graph in model.graphs:
+        spell_out_layout(graph)
+        graph.declared = graph.tensors()
     if is_fixed:
         shaped = source.with_fixed_shapes(model, options.batch, options.input_shapes)
     else:
@@ -119,8 +123,27 @@ def _with_ports(original: Model, options: Options, nhwc: str | None) -> Model:
         # Resolving also specialises subgraphs and constants, so only the shapes are taken over.
         for tensor, known in zip(entry.graph.declared, twin.graph.declared, strict=True):
             tensor.shape, tensor.shape_signature = known.shape, known.shape_signature
-        make_ports_nhwc(entry.graph, *_NHWC_PORTS[nhwc])
+        _make_ports_nhwc(model, entry.graph, *_NHWC_PORTS[nhwc])
     return model
+
+
+def _make_ports_nhwc(model: Model, graph: Graph, inputs: bool, outputs: bool) -> None:
+    """Those of rank 4 are taken for NCHW."""
+
+    def orders(ports: list[Tensor], are_wanted: bool) -> list[Order | None]:
+        return [TO_NHWC if are_wanted and port.rank == len(TO_NHWC) else None for port in ports]
+
+    old_inputs, old_outputs = list(graph.inputs), list(graph.outputs)
+    transpose_ports(graph, orders(old_inputs, inputs), orders(old_outputs, outputs))
+    for signature in (each for each in model.signatures if each.graph is graph):
+        sides = (
+            (signature.inputs, old_inputs, graph.inputs),
+            (signature.outputs, old_outputs, graph.outputs),
+        )
+        for named, old, new in sides:
+            named |= {name: new[old.index(port)] for name, port in named.items() if port in old}
+    for inner in {*old_inputs, *old_outputs} - {*graph.inputs, *graph.outputs}:
+        inner.name += "/nchw"
 
 
 def _rewritten(model: Model, rewrites: Mapping[str, Rewrite]) -> tuple[Model, Counter[str]]:
@@ -129,7 +152,7 @@ def _rewritten(model: Model, rewrites: Mapping[str, Rewrite]) -> tuple[Model, Co
     for entry, twin in zip(source.entries(model), source.entries(shaped), strict=True):
         pairs = zip(entry.graph.nodes, twin.graph.nodes, strict=True)
         frozen: set[Node] = {node for node, known in pairs if is_deferred(known)}
-        applied += rewrite_graph(entry.graph, rewrites, frozen, not _is_open(entry.graph))
+        applied += rewrite_graph(entry.graph, rewrites.values(), frozen, not _is_open(entry.graph))
     return model, applied
 
 

@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from ringlet.builder import Argument, Builder
 from ringlet.graph import Array, DType, Graph, Node, Shape, Tensor
+from ringlet.graph.origin import origin_only
 from ringlet.ops.core import bind
 from ringlet.passes.folding import remove_dead_nodes
 
 # Gives what is to stand for the node's outputs, or None if it does not apply. It edits nothing.
-Rewrite: TypeAlias = Callable[["Editor", Node], Tensor | Sequence[Tensor] | None]
+NodeRewrite: TypeAlias = Callable[["Editor", Node], Tensor | Sequence[Tensor] | None]
+
+
+class GraphRewrite:
+    """Marks a rewrite that must weigh the whole graph. It edits that, and counts its changes."""
+
+    def __init__(self, apply: Callable[[Editor], int]) -> None:
+        self.apply, self.__name__ = apply, apply.__name__
+
+
+Rewrite: TypeAlias = NodeRewrite | GraphRewrite
 
 ACTIVATION = "fused_activation_function"
 
@@ -33,19 +44,27 @@ def same_kind(a: Tensor, b: Tensor) -> bool:
 
 
 class Editor:
-    """One sweep over a graph whose shapes are worked out. Earlier nodes are already rewritten."""
+    """Sweeps over a graph whose shapes are worked out. Earlier nodes are already rewritten."""
 
-    def __init__(self, graph: Graph, frozen: set[Node], has_fixed_shapes: bool) -> None:
+    def __init__(self, graph: Graph, frozen: Collection[Node], has_fixed_shapes: bool) -> None:
         """The `frozen` nodes are left alone. Unless shapes are fixed, they are only defaults."""
-        self.graph, self.has_fixed_shapes, self._frozen = graph, has_fixed_shapes, frozen
+        self.graph, self.has_fixed_shapes, self._frozen = graph, has_fixed_shapes, set(frozen)
+        self._start_sweep()
+
+    def _start_sweep(self) -> None:
+        graph = self.graph
         # For rewrites to remember the nodes that they have seen.
         self.memory: dict[Hashable, Node] = {}
         self._writers: dict[Tensor, Node] = {}
         self._uses = Counter(tensor for node in graph.nodes for tensor in node.present_inputs)
         self._uses.update(graph.outputs)
+        self._outputs = set(graph.outputs)
         self._stand_ins: dict[Tensor, Tensor] = {}
-        self._kept: list[Node] = []
-        self._builder = Builder()
+        # Tensors whose writers will write an output of the graph instead.
+        self._adopted: dict[Tensor, Tensor] = {}
+        # What the rewrite in hand has built, and the tensors to which it has given names.
+        self._built: list[Node] = []
+        self._named: set[Tensor] = set()
 
     def writer(self, tensor: Tensor | None, *operators: str) -> Node | None:
         """If it is one of these operators, or any if none is named."""
@@ -73,7 +92,11 @@ class Editor:
 
     def add(self, operator: str, *inputs: Argument, **options: Any) -> Any:
         """As `Builder.add`."""
-        return self._builder.add(operator, *inputs, **options)
+        builder = Builder()
+        result = builder.add(operator, *inputs, **options)
+        self._built += builder.graph().nodes
+        self._named.update(self._built[-1].outputs if "name" in options else ())
+        return result
 
     def again(self, node: Node, inputs: Sequence[Argument], shape: Shape, **options: Any) -> Tensor:
         """The node's operator and options, with other inputs and a result of that shape."""
@@ -81,76 +104,77 @@ class Editor:
         result: Tensor = self.add(
             node.operator, *inputs, dtype=like.dtype, quant=like.quant, shape=shape, **options
         )
+        self._built[-1].extras = origin_only(node)
         return result
 
-    def sweep(self, rewrites: Mapping[str, Rewrite]) -> Counter[str]:
+    def settle(self, rewrites: Sequence[NodeRewrite]) -> Counter[str]:
+        """Applies them until none does, and counts how often each did."""
+        total: Counter[str] = Counter()
+        while applied := self._sweep(rewrites):
+            total += applied
+        return total
+
+    def _sweep(self, rewrites: Sequence[NodeRewrite]) -> Counter[str]:
+        self._start_sweep()
         applied: Counter[str] = Counter()
-        pending = self.graph.nodes[::-1]
+        kept, pending = [], self.graph.nodes[::-1]
         while pending:
             node = pending.pop()
             node.inputs = [each and self._stand_ins.get(each, each) for each in node.inputs]
-            is_fit = self._may_change(node)
-            for name, rewrite in rewrites.items() if is_fit else ():
-                self._builder = Builder()
+            is_fit = self.may_change(node)
+            for rewrite in rewrites if is_fit else ():
+                self._built = []
                 if (result := rewrite(self, node)) is None:
                     continue
-                results = [result] if isinstance(result, Tensor) else list(result)
-                if (nodes := self._replaced(node, results)) is not None:
-                    pending += reversed(nodes)
-                    applied[name] += 1
+                if self._replace(node, [result] if isinstance(result, Tensor) else list(result)):
+                    pending += reversed(self._built)
+                    applied[rewrite.__name__] += 1
                     break
             else:
-                self._kept.append(node)
+                kept.append(node)
                 self._writers.update(dict.fromkeys(node.outputs if is_fit else (), node))
-        self.graph.nodes = self._kept
+        for node in kept if self._adopted else ():
+            node.inputs = [each and self._adopted.get(each, each) for each in node.inputs]
+            node.outputs = [self._adopted.get(each, each) for each in node.outputs]
+        self.graph.nodes = kept
         remove_dead_nodes(self.graph)
         return applied
 
-    def _may_change(self, node: Node) -> bool:
+    def may_change(self, node: Node) -> bool:
         """State changes between its readers, and a scale for each channel ties a tensor's axes."""
         tensors = node.present_inputs + node.outputs
         is_tied = any(t.quant and t.quant.per_channel and not t.is_constant for t in tensors)
         has_state = any(tensor.is_variable for tensor in tensors) or not bind(node).is_pure
         return not (node in self._frozen or is_tied or has_state or any(node.subgraphs()))
 
-    def _replaced(self, node: Node, results: list[Tensor]) -> list[Node] | None:
-        """The nodes that take its place. Outputs keep their identity, so signatures stay valid."""
-        nodes = self._builder.graph().nodes
-        built = {tensor: each for each in nodes for tensor in each.outputs}
+    def _replace(self, node: Node, results: list[Tensor]) -> bool:
+        """Says whether it could. Outputs keep their identity, so signatures stay valid."""
+        writers = {tensor: each for each in self._built for tensor in each.outputs}
         pairs = list(zip(node.outputs, results, strict=True))
-        ports = self.graph.inputs + self.graph.outputs
         for old, new in pairs:
-            is_adoptable = new in built or (new in self._writers and new not in ports)
-            if old in self.graph.outputs and not is_adoptable:
-                return None
-        self._name(nodes, node)
-        self._uses.update(tensor for each in nodes for tensor in each.present_inputs)
+            is_spare = new in self._writers and not (new in self._outputs or new in self._adopted)
+            if old in self._outputs and not (new in writers or is_spare):
+                return False
+        self._describe_built(node)
+        self._uses.update(tensor for each in self._built for tensor in each.present_inputs)
         for old, new in pairs:
-            if new in built:
-                built[new].outputs = [old if t is new else t for t in built[new].outputs]
-            elif old in self.graph.outputs:
-                self._adopt(old, new)
+            if writer := writers.get(new):
+                writer.outputs = [old if each is new else each for each in writer.outputs]
             elif new is not old:
                 self._stand_ins[old] = new
                 self._uses[new] += self._uses.pop(old, 0)
+                self._adopted |= {new: old} if old in self._outputs else {}
         self._release(node)
-        return nodes
+        return True
 
-    def _name(self, nodes: list[Node], replaced: Node) -> None:
-        """Only what the builder has made is new to the count of uses."""
-        tensors = Graph(nodes=nodes).used_tensors()
-        for number, tensor in enumerate((each for each in tensors if each not in self._uses), 1):
+    def _describe_built(self, replaced: Node) -> None:
+        """Only what the rewrite has made is new to the count of uses."""
+        tensors = Graph(nodes=self._built).used_tensors()
+        new = (each for each in tensors if each not in self._uses and each not in self._named)
+        for number, tensor in enumerate(new, 1):
             tensor.name = f"{replaced.outputs[0].name}/{number}"
-
-    def _adopt(self, output: Tensor, tensor: Tensor) -> None:
-        """The tensor's writer writes the output instead."""
-        for node in self._kept:
-            node.inputs = [output if each is tensor else each for each in node.inputs]
-            node.outputs = [output if each is tensor else each for each in node.outputs]
-        self._stand_ins = {k: output if v is tensor else v for k, v in self._stand_ins.items()}
-        self._stand_ins[tensor] = output
-        self._writers[output] = self._writers.pop(tensor)
-        self._uses[output] += self._uses.pop(tensor, 0)
+        for node in self._built:
+            node.extras = node.extras or origin_only(replaced)
 
     def _release(self, node: Node) -> None:
         dead = [node]
@@ -165,11 +189,18 @@ class Editor:
 
 
 def rewrite_graph(
-    graph: Graph, rewrites: Mapping[str, Rewrite], frozen: set[Node], has_fixed_shapes: bool
+    graph: Graph,
+    rewrites: Iterable[Rewrite],
+    frozen: Collection[Node] = (),
+    has_fixed_shapes: bool = True,
 ) -> Counter[str]:
-    """Applies them until none does, and counts how often each did."""
-    total: Counter[str] = Counter()
-    while applied := Editor(graph, frozen, has_fixed_shapes).sweep(rewrites):
-        total += applied
+    """Counts how often each applied. Those of the whole graph run once, after the others."""
+    editor, rewrites = Editor(graph, frozen, has_fixed_shapes), list(rewrites)
+    local = [each for each in rewrites if not isinstance(each, GraphRewrite)]
+    total = editor.settle(local)
+    for rewrite in rewrites:
+        if isinstance(rewrite, GraphRewrite) and (count := rewrite.apply(editor)):
+            total[rewrite.__name__] += count
+            total += editor.settle(local)
     graph.forget_unused_tensors()
     return total

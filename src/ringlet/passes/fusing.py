@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ringlet.graph import Array, Node, Tensor
+from ringlet.builder import Argument
+from ringlet.graph import Array, DType, Node, Tensor
 from ringlet.ops.activations import Relu
 from ringlet.ops.core import ACTIVATION_RANGES, bind
 from ringlet.ops.weighted import Weighted
@@ -17,12 +18,23 @@ _ACTIVATED = (*_AFFINE, "ADD", "SUB", "MUL", "DIV", "AVERAGE_POOL_2D", "MAX_POOL
 
 def fuse_scale(editor: Editor, node: Node) -> Tensor | None:
     """A MUL or DIV by a constant for each channel goes into the weights: half of a batch norm."""
+    scaling = _scaling(editor, node)
+    return _absorbed(editor, node, *scaling, None) if scaling else None
+
+
+def _scaling(editor: Editor, node: Node) -> tuple[Tensor, Array] | None:
+    """The tensor that the node multiplies by a constant, and the constant."""
     if node.operator not in ("MUL", "DIV") or not (operands := editor.with_constant(node)):
         return None
     tensor, factor = operands
-    if node.operator == "DIV" and not (tensor is node.inputs[0] and factor.all()):
-        return None
-    return _absorbed(editor, node, tensor, factor if node.operator == "MUL" else 1 / factor, None)
+    if node.operator == "MUL":
+        return operands
+    with np.errstate(all="ignore"):
+        return (tensor, np.asarray(1 / factor)) if tensor is node.inputs[0] else None
+
+
+def _is_by_channel(constant: Array) -> bool:
+    return constant.size in (1, *constant.shape[-1:]) and bool(np.isfinite(constant).all())
 
 
 def fuse_bias(editor: Editor, node: Node) -> Tensor | None:
@@ -40,8 +52,7 @@ def _absorbed(
 ) -> Tensor | None:
     layer, constant = editor.sole_writer(tensor, *_AFFINE), term if factor is None else factor
     assert constant is not None
-    is_by_channel = constant.size in (1, *constant.shape[-1:]) and np.isfinite(constant).all()
-    if not (layer and is_by_channel and node.outputs[0].shape == tensor.shape):
+    if not (layer and _is_by_channel(constant) and node.outputs[0].shape == tensor.shape):
         return None
     if activation(layer) != "NONE" or layer.options.get("weights_format", "DEFAULT") != "DEFAULT":
         return None
@@ -72,6 +83,50 @@ def _absorbed(
 
 def _is_plain(editor: Editor, tensor: Tensor) -> bool:
     return tensor.is_constant and editor.values(tensor) is not None
+
+
+def merge_scales(editor: Editor, node: Node) -> Tensor | None:
+    """A MUL or DIV by a constant joins the one before it, or the gamma of an RMS_NORM."""
+    if not (outer := _scaling(editor, node)):
+        return None
+    (tensor, factor), output = outer, node.outputs[0]
+    if not (before := editor.sole_writer(tensor)) or activation(before) != "NONE":
+        return None
+    options = {ACTIVATION: activation(node)}
+    if before.operator == "RMS_NORM" and len(before.present_inputs) == 2:
+        gamma, channels = editor.values(before.inputs[1]), tensor.shape[-1]
+        fits = _is_by_channel(factor) and tensor.shape == output.shape
+        if gamma is None or not fits or activation(node) != "NONE":
+            return None
+        gamma = np.resize(gamma, channels) * np.resize(factor, channels)
+        return editor.again(before, [before.inputs[0], gamma], output.shape)
+    inner = _scaling(editor, before)
+    if not inner or np.broadcast(factor, inner[1]).size > max(factor.size, inner[1].size):
+        return None
+    with np.errstate(all="ignore"):
+        product = np.asarray(factor * inner[1])
+    if not np.isfinite(product).all():
+        return None
+    scaled: Tensor = editor.add("MUL", inner[0], product, shape=output.shape, **options)
+    return scaled
+
+
+def fuse_parallel_layers(editor: Editor, node: Node) -> Tensor | None:
+    """The sum of two FULLY_CONNECTED layers on one input becomes one."""
+    if node.operator != "ADD" or node.outputs[0].dtype is not DType.FLOAT32:
+        return None
+    a, b = (editor.sole_writer(each, "FULLY_CONNECTED") for each in node.inputs)
+    if not (a and b and a.inputs[0] is b.inputs[0] and a.options == b.options):
+        return None
+    weights = [layer.present_inputs[1] for layer in (a, b)]
+    biases = [bias for layer in (a, b) for bias in layer.present_inputs[2:]]
+    is_plain = all(_is_plain(editor, each) for each in weights + biases)
+    if not (is_plain and activation(a) == "NONE" and weights[0].shape == weights[1].shape):
+        return None
+    bias = sum((each.real_values().reshape(-1) for each in biases), np.zeros(weights[0].shape[0]))
+    total = weights[0].real_values() + weights[1].real_values()
+    inputs: list[Argument] = [a.inputs[0], total, np.asarray(bias, np.float32)]
+    return editor.again(a, inputs, node.outputs[0].shape, **{ACTIVATION: activation(node)})
 
 
 def fuse_activation(editor: Editor, node: Node) -> Tensor | None:

@@ -33,6 +33,52 @@ def fuse_gelu(editor: Editor, node: Node) -> Tensor | None:
     return None
 
 
+def fuse_hard_swish(editor: Editor, node: Node) -> Tensor | None:
+    """x RELU6(x + 3) / 6."""
+    if node.operator not in ("MUL", "DIV") or activation(node) != "NONE":
+        return None
+    near = list(leading_to(editor, node, depth=2))
+    for gate in near:
+        total = editor.writer(gate, "ADD")
+        if not (total and activation(total) == "RELU6"):
+            clamp = editor.writer(gate, "RELU6")
+            total = clamp and editor.writer(clamp.inputs[0], "ADD")
+            total = total if total and activation(total) == "NONE" else None
+        if not (total and (operands := editor.with_constant(total))):
+            continue
+        x, shift = operands
+        product = Expansion(editor, (x, gate)).of_node(node)
+        is_swish = np.all(shift == 3) and equals(product, {power(x) | power(gate): 1 / 6})
+        if is_swish and x.shape == node.outputs[0].shape:
+            swish: Tensor = editor.add("HARD_SWISH", x)
+            return swish
+    return None
+
+
+def fuse_rms_norm(editor: Editor, node: Node) -> Tensor | None:
+    """gamma x / sqrt(the mean square along the last axis + epsilon)."""
+    if node.operator not in ("MUL", "DIV") or activation(node) != "NONE":
+        return None
+    near = list(leading_to(editor, node, depth=3))
+    for root in filter(None, (editor.writer(each, "SQRT", "RSQRT") for each in near)):
+        if not (terms := _plus_epsilon(editor, root.present_inputs[0])):
+            continue
+        if not (squares := _mean_of(editor, terms[0], [terms[0].rank - 1])):
+            continue
+        gain = power(root.outputs[0], 1 if root.operator == "RSQRT" else -1)
+        for x in (each for each in near if each.shape == node.outputs[0].shape):
+            expansion = Expansion(editor, (x, root.outputs[0]))
+            product = expansion.of_node(node) or {}
+            gamma = product.pop(gain | power(x), None)
+            if product or gamma is None or gamma.size not in (1, *gamma.shape[-1:]):
+                continue
+            if equals(expansion.of_tensor(squares), {power(x, 2): 1.0}):
+                vector = np.resize(gamma, x.shape[-1]).astype(np.float32)
+                norm: Tensor = editor.add("RMS_NORM", x, vector, epsilon=terms[1])
+                return norm
+    return None
+
+
 def fuse_prelu(editor: Editor, node: Node) -> Tensor | None:
     """RELU(x), with a multiple of x's negative part added."""
     output = node.outputs[0] if node.operator in ("ADD", "SUB") else None
@@ -117,22 +163,31 @@ def fuse_instance_norm(editor: Editor, node: Node) -> Tensor | None:
 
 def _moments(editor: Editor, tensor: Tensor) -> tuple[Tensor, Tensor, float] | None:
     """x, its mean and epsilon, if the tensor is x's variance plus epsilon."""
-    total = editor.writer(tensor, "ADD")
-    operands = total and activation(total) == "NONE" and editor.with_constant(total)
-    if not (operands and operands[1].size == 1):
+    if not (terms := _plus_epsilon(editor, tensor)):
         return None
-    squares = _spatial_mean_of(editor, operands[0])
+    squares = _spatial_mean_of(editor, terms[0])
     if not (squares and (writer := editor.writer(squares, *ARITHMETIC))):
         return None
     for mean in leading_to(editor, writer, depth=2):
         if x := _spatial_mean_of(editor, mean):
             expected = {power(x, 2): 1.0, power(x) | power(mean): -2.0, power(mean, 2): 1.0}
             if equals(Expansion(editor, (x, mean)).of_tensor(squares), expected):
-                return x, mean, operands[1].item()
+                return x, mean, terms[1]
     return None
 
 
+def _plus_epsilon(editor: Editor, tensor: Tensor) -> tuple[Tensor, float] | None:
+    total = editor.writer(tensor, "ADD")
+    operands = total and activation(total) == "NONE" and editor.with_constant(total)
+    return (operands[0], operands[1].item()) if operands and operands[1].size == 1 else None
+
+
 def _spatial_mean_of(editor: Editor, tensor: Tensor) -> Tensor | None:
+    return _mean_of(editor, tensor, [1, 2]) if tensor.rank == 4 else None
+
+
+def _mean_of(editor: Editor, tensor: Tensor, axes: list[int]) -> Tensor | None:
+    """What the tensor is the mean of, over those axes, which it keeps."""
     node = editor.writer(tensor, "MEAN")
-    is_spatial = node and tensor.rank == 4 == node.present_inputs[0].rank
-    return node.inputs[0] if node and is_spatial and reduced_axes(node) == [1, 2] else None
+    is_alike = node and tensor.rank == node.present_inputs[0].rank
+    return node.inputs[0] if node and is_alike and reduced_axes(node) == axes else None

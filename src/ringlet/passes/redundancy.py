@@ -9,8 +9,7 @@ import numpy as np
 
 from ringlet.graph import DType, Node, Tensor
 from ringlet.passes.editing import Editor, activation, integers, same_kind
-
-RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+from ringlet.passes.reshapes import RESHAPES
 
 # These give back their input if the result has its shape.
 _SHAPING = (*RESHAPES, "SLICE", "PAD", "PADV2", "TILE", "BROADCAST_TO", "SPLIT", "SPLIT_V")
@@ -59,23 +58,6 @@ def _passed_through(editor: Editor, node: Node) -> Tensor | None:
 
 def slices_forwards(node: Node) -> bool:
     return node.operator == "STRIDED_SLICE" and min(integers(node.inputs[3]) or [0]) > 0
-
-
-def merge_reshapes(editor: Editor, node: Node) -> Tensor | None:
-    """Reshapes in a row become one, or none."""
-    if not (node.operator in RESHAPES and editor.has_fixed_shapes):
-        return None
-    if not (before := editor.writer(node.inputs[0], *RESHAPES)):
-        return None
-    source, output = before.present_inputs[0], node.outputs[0]
-    if not (same_kind(source, before.outputs[0]) and same_kind(source, output)):
-        return None
-    return source if source.shape == output.shape else reshaped(editor, source, output)
-
-
-def reshaped(editor: Editor, tensor: Tensor, like: Tensor) -> Tensor:
-    result: Tensor = editor.add("RESHAPE", tensor, like.shape, shape=like.shape)
-    return result
 
 
 def remove_exact_conversions(editor: Editor, node: Node) -> Tensor | None:

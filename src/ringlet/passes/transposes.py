@@ -7,17 +7,21 @@ those takes another order if fewer elements then need to be transposed at its bo
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ringlet.graph import Array, Graph, Node, Quantization, Tensor
+from ringlet.graph.blockwise import block_fields
 from ringlet.ops.core import AxisRoles, Operator, bind
-from ringlet.passes.folding import remove_dead_nodes
+from ringlet.ops.reduction import Reduction
+from ringlet.passes.editing import Editor, GraphRewrite
+from ringlet.passes.redundancy import share_subexpressions
 from ringlet.passes.transposing import (
     Order,
     inverse,
+    moves_elements,
     order_of,
     permuted,
     result_of_transposing,
@@ -27,27 +31,62 @@ from ringlet.passes.transposing import (
 
 # Each order that is tried costs a walk through the graph.
 _MOST_ORDERS = 8
+_TIE_BREAK = 1e-3
 
 
-def fold_transposes(graph: Graph) -> None:
-    """The graph must be resolved, and keeps its inputs and outputs.
+def merge_transposes(editor: Editor, node: Node) -> Tensor | list[Tensor] | None:
+    """Transposes in a row become one, or none, and equal ones run once."""
+    if not (order := order_of(node)):
+        return None
+    source, before = node.present_inputs[0], editor.writer(node.inputs[0])
+    if before and (earlier := order_of(before)):
+        source, order = before.present_inputs[0], permuted(earlier, order)
+    if list(order) == sorted(order):
+        return source
+    if source is node.inputs[0]:
+        return share_subexpressions(editor, node)
+    return editor.again(node, [source, order], node.outputs[0].shape)
 
-    Every value is computed as before. Only a float sum over axes, whose order is free anyway,
-    may round differently.
+
+@GraphRewrite
+def forward_transposes(editor: Editor) -> int:
+    """Transposes move past all that works in any order of axes, until they cancel.
+
+    Only a float sum over axes, whose order is free anyway, may round differently.
     """
-    if not any(map(order_of, graph.nodes)):
-        return
-    _merge(graph)
+    return _reorder(editor, Operator)
+
+
+@GraphRewrite
+def reduce_before_transposes(editor: Editor) -> int:
+    """A MEAN, or another reduction, reads what a TRANSPOSE read."""
+    return _reorder(editor, Reduction)
+
+
+def _reorder(editor: Editor, kind: type[Operator]) -> int:
+    """Gives operators of that kind another order where it saves work, and counts them."""
+    graph, count = editor.graph, 0
     found = Counter(order for node in graph.nodes if (order := order_of(node)))
     orders = [each for order, _ in found.most_common() for each in (order, inverse(order))]
     for order in list(dict.fromkeys(orders))[:_MOST_ORDERS]:
-        if members := _Regions(graph, order).worth_changing():
-            graph.nodes = [
-                new
-                for node in graph.nodes
-                for new in (members[node].rewritten(order) if node in members else [node])
-            ]
-            _merge(graph)
+        operators = (bind(node) for node in graph.nodes if editor.may_change(node))
+        able = (_Member.of(each, order) for each in operators if isinstance(each, kind))
+        members = {member.operator.node: member for member in able if member}
+        if not (members := _Regions(graph, order, members).worth_changing()):
+            continue
+        twins: dict[Tensor, Tensor] = {}
+        graph.nodes = [
+            new
+            for node in graph.nodes
+            for new in (members[node].rewritten(order, twins) if node in members else [node])
+        ]
+        editor.settle([merge_transposes])
+        # Users know a layer by the name of its output.
+        left = graph.producers()
+        for tensor, twin in twins.items():
+            twin.name = twin.name if tensor in left else tensor.name
+        count += len(members)
+    return count
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +100,9 @@ class _Member:
     outputs: list[Tensor]
 
     @staticmethod
-    def of(node: Node, order: Order) -> _Member | None:
-        operator = bind(node)
-        if (roles := operator.axis_roles()) is None:
+    def of(operator: Operator, order: Order) -> _Member | None:
+        node, is_known = operator.node, all(each.is_constant for each in operator.static_inputs())
+        if not is_known or (roles := operator.axis_roles()) is None:
             return None
         settings = [operator.operands[name] for name in roles.names if name in operator.operands]
         fixed = [operand.tensor for operands in settings for operand in operands]
@@ -73,20 +112,18 @@ class _Member:
             if not (slot.is_output or slot.is_static or slot.name in roles.names)
         ]
         # One element broadcasts alike in any order.
-        inputs = [each for each in data if each.rank == len(order) or each.size != 1]
+        inputs = [each for each in data if each.rank == len(order) or not _is_single(each)]
         kept = [axis for axis in order if axis not in roles.dropped]
         if roles.dropped:
             outputs, fits = [], kept == sorted(kept) and all(t.rank == len(order) for t in data)
         else:
             outputs, fits = node.outputs, all(each.rank == len(order) for each in node.outputs)
-        fits &= all(
-            each.rank == len(order) or (each.is_constant and each.rank < len(order))
-            for each in inputs
-        )
-        is_steady = all(each.is_constant for each in fixed) and not any(t.is_variable for t in data)
+        fits &= all(_can_follow(each, order) for each in inputs)
+        is_steady = all(each.is_constant for each in fixed)
         return _Member(operator, roles, inputs, outputs) if fits and is_steady else None
 
-    def rewritten(self, order: Order) -> Iterator[Node]:
+    def rewritten(self, order: Order, results: dict[Tensor, Tensor]) -> Iterator[Node]:
+        """With transposes all around it. `results` gets the twins of its outputs."""
         node, rank = self.operator.node, len(order)
         twins = {each: result_of_transposing(each, order) for each in self.inputs + self.outputs}
         for tensor in dict.fromkeys(self.inputs):
@@ -113,7 +150,19 @@ class _Member:
         outputs = [twins.get(each, each) for each in node.outputs]
         yield replace(node, inputs=inputs, outputs=outputs, options=options)
         for tensor in self.outputs:
+            results[tensor] = twins[tensor]
             yield transpose(twins[tensor], tensor, inverse(order), node)
+
+
+def _is_single(tensor: Tensor) -> bool:
+    return tensor.size == 1 and -1 not in (tensor.shape_signature or ())
+
+
+def _can_follow(tensor: Tensor, order: Order) -> bool:
+    if not tensor.is_constant:
+        return tensor.rank == len(order)
+    is_plain = not (tensor.sparsity or tensor.dtype.is_opaque or block_fields(tensor))
+    return is_plain and tensor.rank <= len(order)
 
 
 def _transposed_constant(tensor: Tensor, order: Order) -> Tensor:
@@ -127,10 +176,9 @@ def _transposed_constant(tensor: Tensor, order: Order) -> Tensor:
 
 
 class _Regions:
-    def __init__(self, graph: Graph, order: Order) -> None:
-        self._order, self._results = order, set(graph.outputs)
+    def __init__(self, graph: Graph, order: Order, members: Mapping[Node, _Member]) -> None:
+        self._order, self._members, self._results = order, members, set(graph.outputs)
         self._producers, self._consumers = graph.producers(), graph.consumers()
-        self._members = {node: m for node in graph.nodes if (m := _Member.of(node, order))}
 
     def worth_changing(self) -> dict[Node, _Member]:
         chosen: dict[Node, _Member] = {}
@@ -158,11 +206,11 @@ class _Regions:
                         region[node] = other
         return region
 
-    def _saving(self, region: dict[Node, _Member]) -> int:
+    def _saving(self, region: dict[Node, _Member]) -> float:
         """How many fewer elements are transposed afterwards."""
         made = {tensor for member in region.values() for tensor in member.outputs}
         read = {t for member in region.values() for t in member.inputs if not t.is_constant}
-        order, back, saving = self._order, inverse(self._order), 0
+        order, back, saving = self._order, inverse(self._order), 0.0
         for tensor in made | read:
             readers = [node for node in self._consumers[tensor] if node not in region]
             is_kept = tensor in self._results or not all(map(order_of, readers))
@@ -175,48 +223,13 @@ class _Regions:
                 source = producer.present_inputs[0]
                 saving += (not is_kept) * _work(source, first)
                 saving -= _work(source, permuted(first, order))
+                # At equal cost, operators had better follow the layer that they may fuse with.
+                saving += _TIE_BREAK * (first == back and source in self._producers and not is_kept)
             elif order not in map(order_of, readers):
                 saving -= _work(tensor, order)
         return saving
 
 
 def _work(source: Tensor, order: Order) -> int:
-    """Moving only axes of size 1 is free."""
-    moved = [axis for axis in order if source.shape[axis] != 1]
-    return source.size * (moved != sorted(moved))
-
-
-def _merge(graph: Graph) -> None:
-    """Joins transposes in a row, and drops those that do nothing or repeat another."""
-    origins: dict[Tensor, tuple[Tensor, Order]] = {}
-    existing: dict[tuple[Tensor, Order], Tensor] = {}
-    stand_ins: dict[Tensor, Tensor] = {}
-    pinned, computed = set(graph.outputs), graph.producers()
-    renamed: dict[Tensor, Tensor] = {}
-    nodes = []
-    for node in graph.nodes:
-        node.inputs = [each and stand_ins.get(each, each) for each in node.inputs]
-        if (order := order_of(node)) is None:
-            nodes.append(node)
-            continue
-        source, result = node.present_inputs[0], node.outputs[0]
-        if source in origins:
-            source, earlier = origins[source]
-            order = permuted(earlier, order)
-            node = transpose(source, result, order, node)
-        twin = source if order == tuple(sorted(order)) else existing.get((source, order))
-        if twin and result not in pinned:
-            stand_ins[result] = twin
-        elif twin and twin in computed and twin not in pinned:
-            # An output keeps its identity, since signatures refer to it.
-            stand_ins[result], renamed[twin] = twin, result
-            pinned.add(twin)
-        else:
-            origins[result], existing[source, order] = (source, order), result
-            nodes.append(node)
-    for node in nodes:
-        node.inputs = [each and renamed.get(each, each) for each in node.inputs]
-        node.outputs = [renamed.get(each, each) for each in node.outputs]
-    graph.nodes = nodes
-    remove_dead_nodes(graph)
-    graph.forget_unused_tensors()
+    """A transpose that moves no element is still an operator."""
+    return (list(order) != sorted(order)) + source.size * moves_elements(source.shape, order)

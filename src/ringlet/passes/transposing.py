@@ -27,6 +27,12 @@ def permuted(sizes: Shape, order: Sequence[int]) -> Shape:
     return tuple(sizes[axis] for axis in order) if len(sizes) == len(order) else sizes
 
 
+def moves_elements(shape: Shape, order: Order) -> bool:
+    """Moving axes of size 1 does not."""
+    moved = [axis for axis in order if shape[axis] != 1]
+    return moved != sorted(moved)
+
+
 def with_order(item: _Shaped, order: Order) -> _Shaped:
     """The description alone: a tensor's data does not move."""
     quant, signature = item.quant, item.shape_signature
