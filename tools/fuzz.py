@@ -9,28 +9,19 @@ import argparse
 import faulthandler
 import itertools
 import multiprocessing
-import os
 import resource
 import signal
 import sys
-import tempfile
 import time
 import traceback
 from collections import Counter
 from pathlib import Path
 
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-
 import numpy as np
-from fuzzing import seeds, trial
+from fuzzing import process, seeds, trial
 from fuzzing.mutations import KINDS
 
-import ringlet
-
 MOST_CPU_SECONDS = 10
-# Address space, of which an arena that is never touched takes much; and memory that is in use.
-MOST_MAPPED_BYTES, MOST_RESIDENT_BYTES = 12 << 30, 3 << 29
 
 
 def arguments():
@@ -53,9 +44,13 @@ def arguments():
 
 def work(cases, models, options, deadline, parent):
     """In a process of its own. Tells the parent what it is at, since it may die there."""
-    resource.setrlimit(resource.RLIMIT_AS, (MOST_MAPPED_BYTES,) * 2)
+    process.limit_memory()
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
+
+    def is_wanted(stage, _):
+        return not (options.no_compile and stage == "compiled")
+
     for case in itertools.takewhile(lambda _: time.monotonic() < deadline, cases):
         signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
         rng = np.random.default_rng(case)
@@ -63,11 +58,11 @@ def work(cases, models, options, deadline, parent):
         try:
             if content := trial.mutant(rng, models, options.kinds):
                 parent.send(("file", content if options.keep else b""))
-                for stage in trial.attempt(rng, content, not options.no_compile):
+                for stage in trial.attempt(rng, content, is_wanted):
                     parent.send((stage, case))
         except Exception as error:
             parent.send(("failed", "".join(traceback.format_exception(error, limit=-4))))
-        if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10 > MOST_RESIDENT_BYTES:
+        if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10 > process.MOST_RESIDENT_BYTES:
             sys.exit("too much memory")
 
 
@@ -117,15 +112,10 @@ def messages(receiver):
 def main():
     options = arguments()
     deadline = time.monotonic() + options.seconds
-    models = seeds.generated()
-    models += seeds.built_by_tests(options.from_tests) if options.from_tests else []
-    groups = seeds.by_operator(models)
+    groups = seeds.by_operator(seeds.gathered(options.from_tests))
     if missing := set(options.only or ()) - groups.keys():
         sys.exit(f"no model has {', '.join(sorted(missing))}; add --from-tests")
-    # Imported once, and not by each worker.
-    ringlet.quantize, ringlet.compile  # noqa: B018
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["RINGLET_CACHE_DIR"] = cache
+    with process.prepared():
         counts = supervise([groups[name] for name in options.only or groups], options, deadline)
     print(", ".join(f"{counts[stage]:,} {stage}" for stage in (*trial.STAGES, "failed")))
     sys.exit(bool(counts["failed"]))

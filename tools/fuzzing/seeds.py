@@ -17,6 +17,10 @@ _LARGEST_FILE = 100_000
 _MOST_OF_A_KIND = 4
 
 
+def gathered(tests_cache):
+    return generated() + (built_by_tests(tests_cache) if tests_cache else [])
+
+
 def generated():
     """Those of the tests' generators, and the corpus's small ones if it is there."""
     from support import corpus, flow, movers, networks
@@ -65,7 +69,6 @@ def _collect(cache):
     def skip(*_, **__):
         pytest.skip()
 
-    sys.path.append(str(TESTS))
     replacements = {
         "ringlet.Builder.model": keep,
         "ringlet.compile": skip,

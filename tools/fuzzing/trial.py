@@ -30,20 +30,26 @@ def mutant(rng, seeds, kinds):
     return None
 
 
-def attempt(rng, content, compiles):
-    """Yields each stage that the file passes. Only a RingletError may stop it."""
+def attempt(rng, content, is_wanted):
+    """Yields each stage that the file passes. Only a RingletError may stop it.
+
+    `is_wanted(stage, model)` says whether to go on to "verified", and to "compiled".
+    """
     with contextlib.suppress(ringlet.RingletError), warnings.catch_warnings(action="error"):
         model = ringlet.load(content)
         yield "loaded"
-        with contextlib.suppress(ringlet.RingletError):
-            to_bytes(model, pick(rng, ("circle", "tflite")))
+        if not is_wanted("verified", model):
+            return
+        if rng.random() < 0.2:
+            with contextlib.suppress(ringlet.RingletError):
+                to_bytes(model, pick(rng, ("circle", "tflite")))
         dtype = pick(rng, ("int8", "int16x8", "uint8", "int16"))
         target = pick(rng, ("tflite", "tflite-micro", "one"))
         faults = ringlet.verify(model, dtype=pick(rng, (None, dtype)), target=target)
         if any(each.severity == "error" and each.code in _STRUCTURAL for each in faults):
             return
         yield "verified"
-        if not compiles:
+        if not is_wanted("compiled", model):
             return
         inputs = yield from _compile_and_run(rng, model)
         if inputs and rng.random() < 0.4:
