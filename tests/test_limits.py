@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.differential import error_codes
-from support.flow import handle, read
+from support.flow import counted_loop, handle, read
 
 import ringlet
 from ringlet import Builder, InvalidModelError
@@ -170,3 +170,24 @@ def test_scales_on_complex_numbers_mean_nothing():
     x = net.input([3], "complex64", ringlet.Quantization(np.inf))
     model = net.model(net.add("GATHER", x, [2], quant=ringlet.Quantization(1, 31)))
     assert ringlet.compile(model).run(np.complex64([1, 2, 3j]))[0].tolist() == [3j]
+
+
+@pytest.mark.parametrize("is_on_host", [False, True])
+def test_nested_loops_share_one_budget(is_on_host, monkeypatch):
+    monkeypatch.setattr("ringlet.ops.control_flow.MOST_INNER_ITERATIONS", 5 * 5 + 5 * 5 * 5)
+
+    def nest(depth):
+        def step(b, i, count, x):
+            if depth:
+                return counted_loop(b, count, [count, x], nest(depth - 1))
+            return [count, b.add("UNIQUE", x)[0] if is_on_host else b.add("NEG", x)]
+
+        return step
+
+    b = Builder()
+    count, x = b.input([], "int32"), b.input([2], "int32")
+    engine = ringlet.compile(b.model(counted_loop(b, count, [count, x], nest(2))[1]), cache=False)
+    for _ in range(2):
+        assert engine.run(5, [1, 2])[0].tolist() == ([1, 2] if is_on_host else [-1, -2])
+        with pytest.raises(ringlet.ExecutionError, match=r"\(WHILE\): nested loops have reached"):
+            engine.run(6, [1, 2])

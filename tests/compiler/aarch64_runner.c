@@ -17,6 +17,6 @@ int main(int count, char **arguments) {
     uint64_t regions[64], code = map(arguments[3], PROT_READ | PROT_EXEC, MAP_PRIVATE);
     for (int i = 4; i < count; i++)
         regions[i - 4] = map(arguments[i], PROT_READ | PROT_WRITE, MAP_SHARED);
-    uint64_t job[11] = {code, regions[1], regions[1], 0, atoi(arguments[2]), (uint64_t)regions, 1};
+    uint64_t job[12] = {code, regions[1], regions[1], 0, atoi(arguments[2]), (uint64_t)regions, 1};
     return ((int64_t (*)(uint64_t *))(code + atoi(arguments[1])))(job) != 0;
 }

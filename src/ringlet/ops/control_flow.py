@@ -6,8 +6,11 @@ depend on data.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from typing import ClassVar, Protocol
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import count
+from typing import ClassVar, Protocol, TypeVar
 
 import numpy as np
 
@@ -31,8 +34,19 @@ from ringlet.ops.variables import COPIED, COPYING_RUNTIMES, HANDLE
 from ringlet.text import counted
 
 MOST_ITERATIONS = 1_000_000
+# Nested loops multiply, so all those inside one loop share this many.
+MOST_INNER_ITERATIONS = 10_000_000
 
 _ENDLESS = f"the loop has not ended after {MOST_ITERATIONS:,} iterations, which is the limit"
+_ENDLESS_NEST = (
+    f"nested loops have reached their limit of {MOST_INNER_ITERATIONS:,} iterations in all"
+)
+
+# The count that the outermost loop keeps, while its code is written or while the host runs it.
+_inner_count: ContextVar[Variable | None] = ContextVar("inner_count", default=None)
+_inner_count_on_host: ContextVar[Iterator[int] | None] = ContextVar("on_host", default=None)
+
+_Count = TypeVar("_Count")
 
 
 class Host(Protocol):
@@ -213,11 +227,25 @@ class If(Calling):
         return host.run_graph(branch, inputs[1:])
 
 
+@contextmanager
+def _enclosing(
+    current: ContextVar[_Count | None], start: Callable[[], _Count]
+) -> Iterator[_Count | None]:
+    """The count of an enclosing loop. The outermost loop gets None, and starts one."""
+    enclosing = current.get()
+    token = current.set(enclosing or start())
+    try:
+        yield enclosing
+    finally:
+        current.reset(token)
+
+
 @operator("WHILE")
 class While(Calling):
     """Replaces its values by the body's results while the condition holds.
 
-    A loop that has not ended after 1,000,000 iterations is an error.
+    A loop that has not ended after 1,000,000 iterations is an error. So are more than 10,000,000
+    iterations of all the loops inside it.
     """
 
     arguments = Arguments(COPIED | HANDLE, per_channel=True, mixed=True)
@@ -253,12 +281,18 @@ class While(Calling):
             current[i].assign(self.arguments[i])
         verdict = temporary(DType.BOOL, self.condition.outputs[0].shape)
         goes_on, iterations = Variable(True, DType.BOOL), Variable(0)
-        with repeat_while(goes_on):
+        with (
+            _enclosing(_inner_count, lambda: Variable(0)) as shared,
+            repeat_while(goes_on, is_interruptible=True),
+        ):
             lowering().call(self.condition, current, [verdict])
             goes_on.value = verdict.reshaped(1)[0]
             with when(goes_on.value):
                 require(iterations.value < MOST_ITERATIONS, _ENDLESS)
                 iterations.value += 1
+                if shared:
+                    require(shared.value < MOST_INNER_ITERATIONS, _ENDLESS_NEST)
+                    shared.value += 1
                 lowering().call(self.body, current, following)
                 for i in carried:
                     current[i].assign(following[i])
@@ -266,11 +300,15 @@ class While(Calling):
             result.assign(value)
 
     def run_on_host(self, host: Host, inputs: list[Array]) -> list[Array]:
-        for _ in range(MOST_ITERATIONS + 1):
-            if not _is_true(host.run_graph(self.condition, inputs)[0]):
-                return inputs
-            inputs = host.run_graph(self.body, inputs)
-        raise Fault("limit", _ENDLESS)
+        iterations = count()
+        with _enclosing(_inner_count_on_host, count) as shared:
+            while _is_true(host.run_graph(self.condition, inputs)[0]):
+                if next(iterations) >= MOST_ITERATIONS:
+                    raise Fault("limit", _ENDLESS)
+                if shared and next(shared) >= MOST_INNER_ITERATIONS:
+                    raise Fault("limit", _ENDLESS_NEST)
+                inputs = host.run_graph(self.body, inputs)
+        return inputs
 
     def ties(self) -> Iterator[list[Hashable]]:
         yield from super().ties()

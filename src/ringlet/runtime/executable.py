@@ -5,15 +5,18 @@ from __future__ import annotations
 import ctypes
 import mmap
 import sys
+from functools import cache, partial
 
 from ringlet.errors import ExecutionError
 from ringlet.program import Program
 
 _WINDOWS_EXECUTE_READ = 0x20
+# This kind of function keeps the GIL, and raises the exception that it finds set afterwards.
+_WithoutGil = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class Executable:
-    """ctypes releases the GIL for each call. The memory goes when this object does."""
+    """Each call releases the GIL. The memory goes when this object does."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -23,9 +26,10 @@ class Executable:
         _make_executable(self.address, len(program.code))
         starts = {name: self.address + offset for name, offset in program.entry_points.items()}
         self.call_address = starts["ringlet_call"]
-        job_function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
-        self.run = job_function(starts["ringlet_run"])
-        self.run_samples = job_function(starts["ringlet_run_samples"])
+        self.poll_address = starts["ringlet_poll"]
+        without_gil = _WithoutGil(starts["ringlet_without_gil"])
+        self.run = partial(without_gil, starts["ringlet_run"])
+        self.run_samples = partial(without_gil, starts["ringlet_run_samples"])
         self.assist = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(
             starts["ringlet_assist"]
         )
@@ -33,6 +37,12 @@ class Executable:
     def failure(self, status: int) -> ExecutionError:
         """What the driver means by a status other than 0."""
         return self.program.failure((status >> 32) - 1, status & 0xFFFF_FFFF)
+
+
+@cache
+def python_functions(names: tuple[str, ...]) -> list[int]:
+    """Their addresses, since generated code is linked to nothing."""
+    return [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names]
 
 
 def _make_executable(address: int, size: int) -> None:

@@ -16,21 +16,14 @@ from typing import NoReturn
 import numpy as np
 
 from ringlet.graph import Array
-from ringlet.runtime.executable import Executable
+from ringlet.runtime.executable import Executable, python_functions
 
 # Gives None unless the arguments are contiguous arrays of exactly the inputs' types and shapes.
 Gateway = Callable[..., list[Array] | None]
 
 _METH_FASTCALL = 0x80
 _NAME = ctypes.create_string_buffer(b"run")
-_PYTHON_FUNCTIONS = (
-    "PyObject_CallNoArgs",
-    "PyList_New",
-    "PyList_SetItem",
-    "Py_DecRef",
-    "PyEval_SaveThread",
-    "PyEval_RestoreThread",
-)
+_PYTHON_FUNCTIONS = "PyObject_CallNoArgs", "PyList_New", "PyList_SetItem", "Py_DecRef"
 
 
 class _Record(np.ndarray[tuple[int], np.dtype[np.uint64]]):
@@ -57,7 +50,8 @@ def gateway(
     raise_failure = partial(_raise_failure, executable, words)
     words[1:] = [
         *(job.ctypes.data, input_regions.ctypes.data, id(np.ndarray), len(inputs), len(outputs)),
-        *(forms_at, makers_at, id(NoneType), id(raise_failure), *_python_functions()),
+        *(forms_at, makers_at, id(NoneType), id(raise_failure)),
+        *python_functions(_PYTHON_FUNCTIONS),
     ]
     record = words.view(_Record)
     record.referents = job, input_regions, makers, tables, raise_failure
@@ -67,14 +61,6 @@ def gateway(
 
 def _raise_failure(executable: Executable, words: Array) -> NoReturn:
     raise executable.failure(int(words[0]))
-
-
-@cache
-def _python_functions() -> list[int]:
-    return [
-        ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-        for name in _PYTHON_FUNCTIONS
-    ]
 
 
 @cache

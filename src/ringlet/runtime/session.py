@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
+import math
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,14 +14,21 @@ from ringlet.graph import Array
 from ringlet.program import Region
 from ringlet.runtime.arrays import allocate, empty, output_maker, size_in_bytes
 from ringlet.runtime.executable import Executable
-from ringlet.runtime.gateway import Gateway, gateway
+from ringlet.runtime.gateway import gateway
 from ringlet.runtime.state import State
 from ringlet.runtime.team import Team
+from ringlet.runtime.watch import watch_record
 
 # Waking a thread takes tens of microseconds.
 _LEAST_CYCLES_FOR_A_TEAM = 400_000
+# A longer inference can be stopped between steps, and a much longer one between pieces of a step.
+_LEAST_WATCHED_CYCLES, _CYCLES_PER_PIECE = 2e7, 1e9
+# The driver counts the chunks of up to 256 threads in 16 bits.
+_MOST_PIECES = 255
 # Fields of the driver's job.
 _FIRST_STEP, _END_STEP, _THREADS, _QUEUES, _SAMPLES = 3, 4, 6, 7, 8
+
+_Result = TypeVar("_Result")
 
 
 class Session:
@@ -34,34 +41,36 @@ class Session:
         self.arena = allocate(program.arena_bytes, "the arena")
         ports = program.inputs + program.outputs
         pieces = [state.piece(name, initial) for name, initial in program.states.items()]
+        self._watch = watch_record(executable)
         self._regions = np.array(
             [
+                self._watch.ctypes.data,
                 *(self.arena.ctypes.data, program.constants.ctypes.data),
                 *(0 for _ in ports),
                 *(piece.ctypes.data for piece in pieces),
             ],
             np.uint64,
-        )
+        )[1:]
         self._moves = np.array([*(0 for _ in Region), *map(size_in_bytes, ports)], np.uint64)
         constants = program.constants.ctypes.data
         self._job = np.array(
             [
                 *(executable.address, constants, constants, 0, program.step_count),
                 *(self._regions.ctypes.data, 1, 0, 0, len(self._moves), self._moves.ctypes.data),
+                _pieces(program.cycles),
             ],
             np.uint64,
         )
-        self._job_address = ctypes.c_void_p(self._job.ctypes.data)
+        self._job_address = self._job.ctypes.data
 
         self._makers = list(map(output_maker, program.outputs))
-        self.call = gateway(executable, self._job, self._regions[len(Region) :], self._makers)
-        self._team: AbstractContextManager[None] = nullcontext()
+        self._team: Team | None = None
         if threads > 1 and program.shared_cycles >= _LEAST_CYCLES_FOR_A_TEAM:
             self._team = Team(executable, self._job, threads)
             self._job[[_THREADS, _QUEUES]] = threads, self._team.lines.ctypes.data
-            self.call = partial(_call_with_team, self._team, self.call)
-        if pieces:
-            self.call = partial(_call_with_state, state, self.call)
+        self.call = self._equipped(
+            gateway(executable, self._job, self._regions[len(Region) :], self._makers)
+        )
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         outputs = self.call(*inputs)
@@ -74,9 +83,7 @@ class Session:
         outputs = [empty(port, count) for port in self._program.outputs]
         self._bind([*inputs, *outputs])
         self._job[_SAMPLES] = count
-        with self._lock(), self._team:
-            status = self._executable.run_samples(self._job_address)
-        if status:
+        if status := self._equipped(self._executable.run_samples)(self._job_address):
             raise self._executable.failure(status)
         return outputs
 
@@ -86,32 +93,38 @@ class Session:
         self._bind([*inputs, *outputs])
         # An empty span warms up, and another measures the call.
         spans = [(0, 0)] * 2 + [(each.first_step, each.end_step) for each in self._program.layers]
-        seconds = []
-        try:
-            with self._lock(), self._team:
-                for self._job[_FIRST_STEP], self._job[_END_STEP] in spans:
-                    start = time.perf_counter()
-                    status = self._executable.run(self._job_address)
-                    seconds.append(time.perf_counter() - start)
-                    if status:
-                        raise self._executable.failure(status)
-        finally:
-            self._job[[_FIRST_STEP, _END_STEP]] = 0, self._program.step_count
+        seconds = self._equipped(self._time_spans)(spans)
         return outputs, [max(each - seconds[1], 0) for each in seconds[2:]]
 
-    def _lock(self) -> AbstractContextManager[object]:
-        return self._state.lock if self._program.states else nullcontext()
+    def _time_spans(self, spans: list[tuple[int, int]]) -> list[float]:
+        seconds = []
+        try:
+            for self._job[_FIRST_STEP], self._job[_END_STEP] in spans:
+                start = time.perf_counter()
+                status = self._executable.run(self._job_address)
+                seconds.append(time.perf_counter() - start)
+                if status:
+                    raise self._executable.failure(status)
+        finally:
+            self._job[[_FIRST_STEP, _END_STEP]] = 0, self._program.step_count
+        return seconds
+
+    def _equipped(self, work: Callable[..., _Result]) -> Callable[..., _Result]:
+        """With the team awake and the state locked, if the program has them."""
+        if self._team:
+            work = partial(self._team.help_with, work)
+        return partial(_with_state, self._state, work) if self._program.states else work
 
     def _bind(self, arrays: Sequence[Array]) -> None:
         for region, array in enumerate(arrays, len(Region)):
             self._regions[region] = array.ctypes.data
 
 
-def _call_with_team(team: Team, call: Gateway, *inputs: object) -> list[Array] | None:
-    with team:
-        return call(*inputs)
+def _pieces(cycles: float) -> int:
+    is_watched = cycles >= _LEAST_WATCHED_CYCLES
+    return min(math.ceil(cycles / _CYCLES_PER_PIECE), _MOST_PIECES) if is_watched else 0
 
 
-def _call_with_state(state: State, call: Gateway, *inputs: object) -> list[Array] | None:
+def _with_state(state: State, work: Callable[..., _Result], *arguments: object) -> _Result:
     with state.lock:
-        return call(*inputs)
+        return work(*arguments)

@@ -19,6 +19,7 @@ from ringlet.ops.control_flow import Calling
 from ringlet.ops.core import Fault, bind
 from ringlet.ops.filtering import Filtering
 from ringlet.program import Layer, Program, Signatures
+from ringlet.runtime import watch
 from ringlet.runtime.arrays import dense, joined
 from ringlet.runtime.cache import Entry
 from ringlet.runtime.recent import Recent
@@ -181,6 +182,7 @@ class _Inference:
         self._stages = stages
 
     def run_graph(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+        watch.check()
         values = dict(zip(graph.inputs, inputs, strict=True))
         position = 0
         while position < len(graph.nodes):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from ringlet.runtime.executable import Executable
 # As in the driver: words in a line, and the lines before the queues.
 _LINE = 16
 _FAILURE, _RUNNING, _QUEUES = 1 * _LINE, 2 * _LINE, 3 * _LINE
+
+_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -38,14 +42,16 @@ class Team:
         self._bells: list[threading.Lock] = []
         weakref.finalize(self, _dismiss, self._shared, self._bells)
 
-    def __enter__(self) -> None:
+    def help_with(self, work: Callable[..., _Result], *arguments: object) -> _Result:
+        """Not a context manager: Ctrl-C could skip its exit, and leave the workers spinning."""
         if self._process != os.getpid():
             self._start()
-        self._words[_FAILURE], self._words[_RUNNING] = 0, 1
-        _ring(self._bells)
-
-    def __exit__(self, *_: object) -> None:
-        self._words[_RUNNING] = 0
+        try:
+            self._words[_FAILURE], self._words[_RUNNING] = 0, 1
+            _ring(self._bells)
+            return work(*arguments)
+        finally:
+            self._words[_RUNNING] = 0
 
     def _start(self) -> None:
         """Also after a fork, which threads do not survive."""

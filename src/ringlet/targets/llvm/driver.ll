@@ -5,15 +5,17 @@
 %Step = type { i64, i64, i64, i64 }
 
 ; 0 code, 1 constants, 2 steps, 3 first step, 4 end step, 5 regions, 6 threads, 7 queues,
-; 8 samples, 9 region count, 10 bytes by which each region moves from sample to sample.
-%Job = type { ptr, ptr, ptr, i64, i64, ptr, i64, ptr, i64, i64, ptr }
+; 8 samples, 9 region count, 10 bytes by which each region moves from sample to sample,
+; 11 pieces: a thread cuts its part of a step into at least so many, and after each asks the watch
+; whether to go on. It is 0 for a short inference, which need not ask.
+%Job = type { ptr, ptr, ptr, i64, i64, ptr, i64, ptr, i64, i64, ptr, i64 }
 
 ; Each on a cache line of its own: the chunks that are finished, the failure, whether a run is
 ; under way, and then a queue for each thread. A queue is one word, step << 32 | end << 16 | next,
 ; so whoever advances it owns a chunk, however late that thread woke up.
 %Line = type [16 x i64]
 
-; Returns 0, or (step + 1) << 32 | the kernel's failure code.
+; Returns a status: 0, or (step + 1) << 32 | the kernel's failure code, or -1 if interrupted.
 define internal i64 @call_step(ptr %job, i64 %index, i64 %chunk, i64 %chunks) #0 {
   %record = load %Job, ptr %job
   %code = extractvalue %Job %record, 0
@@ -44,19 +46,57 @@ call:
   %succeeded = icmp eq i32 %status, 0
   %number = add i64 %index, 1
   %high = shl i64 %number, 32
-  %low = zext i32 %status to i64
+  %low = sext i32 %status to i64
   %failure = or i64 %high, %low
   %result = select i1 %succeeded, i64 0, i64 %failure
   ret i64 %result
+}
+
+; 0, or -1 if the inference must stop. Only for the thread that started it.
+define internal i64 @status_of_watch(ptr %job) #0 {
+  %watch = call ptr @watch_of(ptr %job)
+  %goes_on = call i1 @ringlet_poll(ptr %watch)
+  %status = select i1 %goes_on, i64 0, i64 -1
+  ret i64 %status
+}
+
+define internal i64 @step_in_pieces(ptr %job, i64 %index, i64 %pieces) #0 {
+entry:
+  br label %work
+work:
+  %piece = phi i64 [0, %entry], [%following, %ask]
+  %status = call i64 @call_step(ptr %job, i64 %index, i64 %piece, i64 %pieces)
+  %succeeded = icmp eq i64 %status, 0
+  br i1 %succeeded, label %ask, label %done
+ask:
+  %answer = call i64 @status_of_watch(ptr %job)
+  %following = add i64 %piece, 1
+  %goes_on = icmp eq i64 %answer, 0
+  %has_more = icmp ult i64 %following, %pieces
+  %repeats = and i1 %goes_on, %has_more
+  br i1 %repeats, label %work, label %done
+done:
+  %result = phi i64 [%status, %work], [%answer, %ask]
+  ret i64 %result
+}
+
+define internal i64 @chunks_per_thread(ptr %job, i64 %index) #0 {
+  %record = load %Job, ptr %job
+  %steps = extractvalue %Job %record, 2
+  %pieces = extractvalue %Job %record, 11
+  %share.at = getelementptr %Step, ptr %steps, i64 %index, i32 2
+  %share = load i64, ptr %share.at
+  %chunks = call i64 @llvm.umax(i64 %share, i64 %pieces)
+  ret i64 %chunks
 }
 
 ; Runs one chunk, from this thread's queue if it can, else from another's. False if there is none.
 define internal i1 @take_chunk(ptr %job, i64 %thread) #0 {
 entry:
   %record = load %Job, ptr %job
-  %steps = extractvalue %Job %record, 2
   %threads = extractvalue %Job %record, 6
   %lines = extractvalue %Job %record, 7
+  %failure = getelementptr %Line, ptr %lines, i64 1
   br label %look
 look:
   %owner = phi i64 [%thread, %entry], [%owner, %claim], [%neighbour, %move_on]
@@ -72,7 +112,7 @@ claim:
   %advanced = add i64 %word, 1
   %attempt = cmpxchg ptr %queue, i64 %word, i64 %advanced acquire monotonic
   %is_claimed = extractvalue { i64, i1 } %attempt, 1
-  br i1 %is_claimed, label %work, label %look
+  br i1 %is_claimed, label %consider, label %look
 move_on:
   %following = add i64 %owner, 1
   %wraps = icmp eq i64 %following, %threads
@@ -82,28 +122,35 @@ move_on:
 idle:
   call void @relax()
   ret i1 false
+consider:
+  %earlier = load atomic i64, ptr %failure monotonic, align 8
+  %is_wanted = icmp eq i64 %earlier, 0
+  br i1 %is_wanted, label %work, label %finish
 work:
   %index = lshr i64 %word, 32
-  %share.at = getelementptr %Step, ptr %steps, i64 %index, i32 2
-  %share = load i64, ptr %share.at
+  %share = call i64 @chunks_per_thread(ptr %job, i64 %index)
   %chunks = mul i64 %share, %threads
   %status = call i64 @call_step(ptr %job, i64 %index, i64 %next, i64 %chunks)
   %failed = icmp ne i64 %status, 0
   br i1 %failed, label %report, label %finish
 report:
-  %failure = getelementptr %Line, ptr %lines, i64 1
-  store atomic i64 %status, ptr %failure monotonic, align 8
+  ; An interruption outranks every failure, since Python already holds its exception.
+  atomicrmw umax ptr %failure, i64 %status monotonic
   br label %finish
 finish:
   atomicrmw add ptr %lines, i64 1 release
   ret i1 true
 }
 
-define internal i64 @share_step(ptr %job, i64 %index, i64 %share) #0 {
+define internal i64 @share_step(ptr %job, i64 %index) #0 {
 entry:
   %record = load %Job, ptr %job
   %threads = extractvalue %Job %record, 6
   %lines = extractvalue %Job %record, 7
+  %pieces = extractvalue %Job %record, 11
+  %is_long = icmp ne i64 %pieces, 0
+  %failure = getelementptr %Line, ptr %lines, i64 1
+  %share = call i64 @chunks_per_thread(ptr %job, i64 %index)
   %chunks = mul i64 %share, %threads
   %tag = shl i64 %index, 32
   store atomic i64 0, ptr %lines monotonic, align 8
@@ -123,6 +170,17 @@ publish:
   %published = icmp eq i64 %thread, 0
   br i1 %published, label %work, label %publish
 work:
+  %asks = phi i1 [%is_long, %publish], [%asks.next, %take]
+  br i1 %asks, label %ask, label %take
+ask:
+  %answer = call i64 @status_of_watch(ptr %job)
+  %goes_on = icmp eq i64 %answer, 0
+  br i1 %goes_on, label %take, label %stop
+stop:
+  store atomic i64 %answer, ptr %failure monotonic, align 8
+  br label %take
+take:
+  %asks.next = phi i1 [false, %work], [true, %ask], [false, %stop]
   %took = call i1 @take_chunk(ptr %job, i64 0)
   br i1 %took, label %work, label %wait
 wait:
@@ -131,19 +189,20 @@ wait:
   call void @relax()
   br i1 %is_done, label %done, label %wait
 done:
-  %failure = getelementptr %Line, ptr %lines, i64 1
   %status = load atomic i64, ptr %failure monotonic, align 8
   ret i64 %status
 }
 
 ; One inference, or the steps of it that the job names.
-define i64 @ringlet_run(ptr %job) #0 {
+define dso_local i64 @ringlet_run(ptr %job) #0 {
 entry:
   %record = load %Job, ptr %job
   %steps = extractvalue %Job %record, 2
   %first = extractvalue %Job %record, 3
   %end = extractvalue %Job %record, 4
   %threads = extractvalue %Job %record, 6
+  %pieces = extractvalue %Job %record, 11
+  %is_long = icmp ne i64 %pieces, 0
   %has_team = icmp ugt i64 %threads, 1
   %mode = call i32 @flush_subnormals()
   br label %test
@@ -158,13 +217,19 @@ choose:
   %is_shared = and i1 %is_large, %has_team
   br i1 %is_shared, label %together, label %alone
 together:
-  %team.status = call i64 @share_step(ptr %job, i64 %index, i64 %share)
+  %team.status = call i64 @share_step(ptr %job, i64 %index)
   br label %check
 alone:
+  br i1 %is_long, label %watched, label %whole
+watched:
+  %count = select i1 %is_large, i64 %pieces, i64 1
+  %watched.status = call i64 @step_in_pieces(ptr %job, i64 %index, i64 %count)
+  br label %check
+whole:
   %own.status = call i64 @call_step(ptr %job, i64 %index, i64 0, i64 1)
   br label %check
 check:
-  %status = phi i64 [%team.status, %together], [%own.status, %alone]
+  %status = phi i64 [%team.status, %together], [%watched.status, %watched], [%own.status, %whole]
   %following = add i64 %index, 1
   %succeeded = icmp eq i64 %status, 0
   br i1 %succeeded, label %test, label %done
@@ -205,9 +270,11 @@ move:
 count:
   %left = sub i64 %samples, 1
   store i64 %left, ptr %samples.at
-  br label %test
+  %answer = call i64 @status_of_watch(ptr %job)
+  %goes_on = icmp eq i64 %answer, 0
+  br i1 %goes_on, label %test, label %done
 done:
-  %result = phi i64 [0, %test], [%status, %run]
+  %result = phi i64 [0, %test], [%status, %run], [%answer, %count]
   ret i64 %result
 }
 

@@ -1,4 +1,9 @@
-; One inference as a built-in function of Python. runtime/gateway.py fills the record.
+; The passage between Python and the driver. runtime/gateway.py and watch.py fill the records.
+
+; The word before a job's regions points to this. 0 @ringlet_poll, for kernels to call,
+; 1 when Python was last asked, 2 the state of its thread, 3 a callable that raises to stop the
+; inference, 4 PyObject_CallNoArgs, 5 Py_DecRef, 6 PyEval_SaveThread, 7 PyEval_RestoreThread.
+%Watch = type { ptr, i64, ptr, ptr, ptr, ptr, ptr, ptr }
 
 ; NumPy's array: 1 type, 2 data, 3 rank, 4 shape, 7 element type, 8 flags.
 %Array = type { i64, ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 }
@@ -6,8 +11,60 @@
 ; 0 status, 1 job, 2 the first input's region, 3 the type of arrays, 4 input count, 5 output count,
 ; 6 for each input its element type, rank and sizes, 7 for each output a callable that makes it,
 ; 8 a callable that declines, 9 one that raises the failure, 10 PyObject_CallNoArgs, 11 PyList_New,
-; 12 PyList_SetItem, 13 Py_DecRef, 14 PyEval_SaveThread, 15 PyEval_RestoreThread.
-%Gateway = type { i64, ptr, ptr, ptr, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
+; 12 PyList_SetItem, 13 Py_DecRef.
+%Gateway = type { i64, ptr, ptr, ptr, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
+
+define internal ptr @watch_of(ptr %job) #0 {
+  %regions.at = getelementptr %Job, ptr %job, i64 0, i32 5
+  %regions = load ptr, ptr %regions.at
+  %watch.at = getelementptr ptr, ptr %regions, i64 -1
+  %watch = load ptr, ptr %watch.at
+  ret ptr %watch
+}
+
+; Calls a function of the driver. If that gives -1, an exception is set.
+define i64 @ringlet_without_gil(ptr %function, ptr %job) #0 {
+  %watch = call ptr @watch_of(ptr %job)
+  %record = load %Watch, ptr %watch
+  %leave_python = extractvalue %Watch %record, 6
+  %enter_python = extractvalue %Watch %record, 7
+  %thread = call ptr %leave_python()
+  %thread.at = getelementptr %Watch, ptr %watch, i64 0, i32 2
+  store ptr %thread, ptr %thread.at
+  %status = call i64 %function(ptr %job)
+  call void %enter_python(ptr %thread)
+  ret i64 %status
+}
+
+; Whether to go on. Now and then it calls into Python, which runs the handlers of signals.
+define i1 @ringlet_poll(ptr %watch) #0 {
+entry:
+  %asked.at = getelementptr %Watch, ptr %watch, i64 0, i32 1
+  %asked = load i64, ptr %asked.at
+  %now = call i64 @ticks()
+  %waited = sub i64 %now, %asked
+  %moment = call i64 @ticks_per_moment()
+  %is_due = icmp ugt i64 %waited, %moment
+  br i1 %is_due, label %ask, label %yes
+yes:
+  ret i1 true
+ask:
+  %record = load %Watch, ptr %watch
+  %thread = extractvalue %Watch %record, 2
+  %check = extractvalue %Watch %record, 3
+  %call = extractvalue %Watch %record, 4
+  %release = extractvalue %Watch %record, 5
+  %leave_python = extractvalue %Watch %record, 6
+  %enter_python = extractvalue %Watch %record, 7
+  call void %enter_python(ptr %thread)
+  %answer = call ptr %call(ptr %check)
+  call void %release(ptr %answer)
+  call ptr %leave_python()
+  %later = call i64 @ticks()
+  store i64 %later, ptr %asked.at
+  %goes_on = icmp ne ptr %answer, null
+  ret i1 %goes_on
+}
 
 ; Whether an array is contiguous and aligned, and has the form that is described.
 define internal i1 @has_form(ptr %array, ptr %form) #0 {
@@ -134,7 +191,7 @@ done:
   ret ptr %list
 }
 
-; A METH_FASTCALL function whose `self` is the array that holds the record.
+; One inference, as a METH_FASTCALL function whose `self` is the array that holds the record.
 define ptr @ringlet_call(ptr %self, ptr %arguments, i64 %count) #0 {
 entry:
   %gateway = call ptr @data_of(ptr %self)
@@ -145,23 +202,22 @@ entry:
   %raise = extractvalue %Gateway %record, 9
   %call = extractvalue %Gateway %record, 10
   %release = extractvalue %Gateway %record, 13
-  %leave_python = extractvalue %Gateway %record, 14
-  %enter_python = extractvalue %Gateway %record, 15
   br i1 %fits, label %prepare, label %hand_back
 prepare:
   %outputs = call ptr @make_outputs(ptr %gateway)
   %has_outputs = icmp ne ptr %outputs, null
   br i1 %has_outputs, label %run, label %done
 run:
-  %thread = call ptr %leave_python()
-  %status = call i64 @ringlet_run(ptr %job)
-  call void %enter_python(ptr %thread)
+  %status = call i64 @ringlet_without_gil(ptr @ringlet_run, ptr %job)
   %succeeded = icmp eq i64 %status, 0
   br i1 %succeeded, label %done, label %fail
 fail:
   store i64 %status, ptr %gateway
   call void %release(ptr %outputs)
-  br label %hand_back
+  %is_interrupted = icmp eq i64 %status, -1
+  br i1 %is_interrupted, label %pass_on, label %hand_back
+pass_on:
+  ret ptr null
 hand_back:
   %callable = phi ptr [%decline, %entry], [%raise, %fail]
   %answer = call ptr %call(ptr %callable)

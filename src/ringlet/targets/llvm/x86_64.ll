@@ -23,3 +23,13 @@ define internal void @set_float_mode(i32 %mode) #0 {
   call void @llvm.x86.sse.ldmxcsr(ptr %slot)
   ret void
 }
+
+define internal i64 @ticks() #0 {
+  %ticks = call i64 @llvm.readcyclecounter()
+  ret i64 %ticks
+}
+
+; A moment is about a twentieth of a second.
+define internal i64 @ticks_per_moment() #0 {
+  ret i64 134217728
+}
