@@ -63,6 +63,17 @@ def test_half_precision_is_opt_in_and_within_its_tolerance():
         ringlet.compile(model, half=True)
 
 
+def test_a_larger_gpu_gets_more_tiles():
+    rng, b = np.random.default_rng(0), Builder()
+    weights = random_values(rng, (64, 32), "float32")
+    model = b.model(b.add("FULLY_CONNECTED", b.input((256, 32)), weights))
+    inputs = random_inputs(rng, model)
+    engines = [ringlet.compile(model, device=replace(device(GPU), compute_units=n)) for n in (1, 8)]
+    few, many = (plan(engine).steps[-1].size for engine in engines)
+    assert 256 <= few < 1024 <= many
+    assert_same(engines[1].run(*inputs)[0], engines[0].run(*inputs)[0])
+
+
 def test_a_second_engine_is_not_compiled(monkeypatch):
     rng = np.random.default_rng(0)
     model = small_network(rng)

@@ -10,7 +10,8 @@ from support.every_operator import NAMES, sample, side_by_side
 from support.networks import random_network
 
 import ringlet
-from ringlet import Builder
+from ringlet import Builder, Quantization
+from ringlet.opencl.plan import Plan
 from ringlet.verification import resolved
 
 # Their results have no fixed shape, which would cut a shared model into many programs.
@@ -29,6 +30,7 @@ def assert_matches_host(model, inputs, on, **closeness):
         except AssertionError as error:
             error.add_note(f"in {tensor}")
             raise
+    return engine
 
 
 @pytest.mark.parametrize("number", range(len(GROUPS)), ids=lambda i: f"from {GROUPS[i][0]}")
@@ -48,6 +50,23 @@ def test_quantized_networks_give_the_hosts_bits(dtype, on):
     assert_matches_host(model, random_inputs(rng, model), on)
 
 
+def test_a_gpu_shares_long_sums_among_work_items():
+    rng, b = np.random.default_rng(0), Builder()
+    image, codes = b.input((1, 28, 30, 6)), b.input((2, 25, 25, 3), "int8", Quantization(0.1, 5))
+    model = b.model(
+        b.add("MEAN", image, [1, 2]),
+        b.add("SUM", b.input((1001,), "int32"), [0]),
+        b.add("REDUCE_MAX", codes, [1, 2]),
+        b.add("MEAN", codes, [1, 2]),
+        b.add("AVERAGE_POOL_2D", codes, filter_height=25, filter_width=25, padding="VALID"),
+        b.add("INSTANCE_NORM", image, np.ones(6, "f"), np.zeros(6, "f"), epsilon=0.01),
+    )
+    engine = assert_matches_host(model, random_inputs(rng, model), "opencl-as-gpu")
+    steps = Plan.decoded(engine._runner._program.code).steps
+    for layer in engine.layers:
+        assert layer.end_step - layer.first_step > 1 and steps[layer.first_step].size > 1
+
+
 def test_floats_that_decide_integers_round_as_on_the_host():
     """Halfway cases, subnormals and the ends of each type."""
     scale = np.float32(0.0371)
@@ -57,7 +76,7 @@ def test_floats_that_decide_integers_round_as_on_the_host():
     b = Builder()
     x = b.input(values.shape)
     model = b.model(
-        b.add("QUANTIZE", x, dtype="int8", quant=ringlet.Quantization(scale, 3)),
+        b.add("QUANTIZE", x, dtype="int8", quant=Quantization(scale, 3)),
         b.add("GREATER", x, 0.0),
         b.add("SQRT", x),
         b.add("SUB", b.add("MUL", x, x), 1.0),

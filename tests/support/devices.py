@@ -13,7 +13,8 @@ def device(name):
     if name in (None, "cpu"):
         return "cpu"
     if name == "opencl-as-gpu":
-        return replace(device("opencl"), kind="gpu", vector_lanes=1, has_dot_product=True)
+        traits = {"kind": "gpu", "compute_units": 1, "vector_lanes": 1, "has_dot_product": True}
+        return replace(device("opencl"), **traits)
     try:
         return find_device(name)
     except OptionError as error:

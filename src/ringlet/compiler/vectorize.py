@@ -35,6 +35,7 @@ from ringlet.kernel.statements import (
     Register,
     Store,
     expressions,
+    outer_sums,
     subexpressions,
     walk,
 )
@@ -78,12 +79,7 @@ class _Accesses:
             self.computed_with.update(
                 [each.value] if isinstance(each, Store) else expressions(each)
             )
-        declared = {each.register for each in statements if isinstance(each, Assign)}
-        self.outer_sums = {
-            each.register: each.primitive
-            for each in statements
-            if isinstance(each, Accumulate) and each.register not in declared
-        }
+        self.outer_sums = outer_sums(loop)
         rereads = {each.buffer for each in stores} & {each.buffer for each in loads}
         self.may_repeat = not (self.outer_sums or rereads)
         self.has_chains = any(isinstance(each, Accumulate | Assign) for each in statements)

@@ -123,6 +123,14 @@ def walk(block: Block) -> Iterator[Statement]:
             yield from walk(statement.body)
 
 
+def outer_sums(loop: Parallel) -> dict[Register, Primitive]:
+    """The registers from outside that it accumulates in, and how."""
+    statements = list(walk(loop.body))
+    own = {each.register for each in statements if isinstance(each, Assign)}
+    added = [each for each in statements if isinstance(each, Accumulate)]
+    return {each.register: each.primitive for each in added if each.register not in own}
+
+
 def expressions(statement: Statement) -> tuple[Expr, ...]:
     """Those that the statement itself evaluates."""
     match statement:

@@ -31,6 +31,8 @@ from ringlet.targets.opencl.vectors import MOST_LANES
 _FEWEST_LANES = 4
 # Vectors that a tile may hold: 64 of a GPU's own registers.
 _REGISTERS = 16
+# A GPU hides the wait for memory by running other work-items.
+_TILES_PER_UNIT = 256
 # Offsets have 32 bits.
 _MOST_BYTES = (1 << 32) - 1
 
@@ -114,6 +116,7 @@ def _target(device: Device) -> OpenCLTarget:
         registers=_REGISTERS,
         has_dot_product=device.has_dot_product,
         has_float16=device.has_float16,
+        enough_tiles=1 if device.kind == "cpu" else _TILES_PER_UNIT * device.compute_units,
         stores_halves=device.uses_half_precision,
     )
 

@@ -26,6 +26,8 @@ from ringlet.targets.opencl.target import (
 _HEADROOM = (1 + 2**-11) ** (2 * LONGEST_HALF_SUM)
 # A vector of half sums stands beside its two of float32 totals.
 _VECTORS_PER_HALF_SUM = 3
+# What a tile of one sum needs beside it.
+_SPARE_REGISTERS = 3
 
 
 def convolve(convolution: Convolution, target: OpenCLTarget) -> None:
@@ -35,14 +37,24 @@ def convolve(convolution: Convolution, target: OpenCLTarget) -> None:
     is_depthwise = suits_depthwise(convolution)
     if target.stores_halves and dot.weight.is_float and _suits_halves(weights):
         dot, convolution = _half_dot(convolution, target), _with_half_weights(convolution)
-    if dot is HALF_DOT and not is_depthwise:
-        target = replace(target, registers=target.registers // _VECTORS_PER_HALF_SUM + 1)
     # For a depthwise filter, bringing four rows' taps together would cost more than it saves.
     if dot is BYTE_DOT or (dot is PACKED_DOT and is_depthwise):
         # Wider weights take the same multiplication, and spare the passes that correct an offset.
         fits = isinstance(weights, np.ndarray) and np.array_equal(weights.astype(np.int8), weights)
         dot = BYTE_DOT if fits else replace(BYTE_DOT, weight=DType.INT16)
+    target = replace(target, registers=_registers(convolution, dot, target))
     (depthwise if is_depthwise else dense)(convolution, dot, target)
+
+
+def _registers(convolution: Convolution, dot: Dot, target: OpenCLTarget) -> int:
+    """A small layer gets small tiles, so that there are enough of them."""
+    registers = target.registers
+    if dot is HALF_DOT and not suits_depthwise(convolution):
+        registers = registers // _VECTORS_PER_HALF_SUM + 1
+    if target.enough_tiles == 1:
+        return registers
+    sums = convolution.output.size // (target.lanes(dot.accumulator) * target.enough_tiles)
+    return min(registers, max(sums, 1) + _SPARE_REGISTERS)
 
 
 def _suits_halves(weights: Array | View) -> bool:

@@ -39,6 +39,7 @@ from ringlet.kernel.statements import (
     walk,
 )
 from ringlet.opencl.device import Device
+from ringlet.opencl.reductions import with_shared_sums
 from ringlet.targets import Target
 
 _START = Linear({}, np.asarray(0))
@@ -54,13 +55,14 @@ class Grain:
     enough_items: float
     # More work-items would only add to the driver's work.
     most_work_items: float
+    shares_sums: bool
 
     @staticmethod
     def of(device: Device) -> Grain:
         """A processor's few cores each take many items. A GPU wants a work-item for every tile."""
         if device.kind == "cpu":
-            return Grain(LEAST_SHARED_CYCLES, 64, 4 * device.compute_units)
-        return Grain(200, math.inf, math.inf)
+            return Grain(LEAST_SHARED_CYCLES, 64, 4 * device.compute_units, shares_sums=False)
+        return Grain(200, math.inf, math.inf, shares_sums=True)
 
     def chunk(self, items: int) -> int:
         """How many of them one work-item takes."""
@@ -76,6 +78,7 @@ class Loop:
 
 
 def launches(block: Block, target: Target, grain: Grain) -> list[Kernel | Loop]:
+    block = with_shared_sums(block) if grain.shares_sums else block
     return _Cutter(target, grain).steps(vectorized(block, target))
 
 

@@ -51,6 +51,8 @@ class OpenCLTarget(CTarget):
     has_dot_product: bool = False
     has_float16: bool = False
     stores_halves: bool = False
+    # It takes so many work-items to keep the device busy.
+    enough_tiles: int = 1
     # Whether float32 division and square root are spelled out, to be rounded correctly.
     emulates_division: bool = False
 
