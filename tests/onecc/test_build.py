@@ -1,6 +1,7 @@
 """onecc files run as they are, or are refused before anything is written."""
 
 import json
+import struct
 from pathlib import Path
 
 import h5py
@@ -90,7 +91,7 @@ def test_all_faults_are_named_before_any_step_runs():
     changes = {
         "one-import-tf=False": "one-import-tf=True",
         "fuse_bcq=False": "fuse_bcq=True",
-        "print_mae=True": "granularty=channel\nmax_percentile=101\nampq=True\nmode=entropy",
+        "print_mae=True": "granularty=channel\nmax_percentile=101\nbisection_type=x\nmode=entropy",
         "test_data=data.h5": "test_data=absent.h5\nquantized_dtype=int16",
         "[one-import-tf]": "[one-quantise]",
         "output_path=net.circle": "output_path=net.tflite",
@@ -104,7 +105,7 @@ def test_all_faults_are_named_before_any_step_runs():
         ringlet.build("net.cfg")
     named = {line.split(":")[0].split()[-1] for line in str(error.value).splitlines()[1:]}
     assert named == {
-        *("one-import-tf", "fuse_bcq", "granularty", "max_percentile", "ampq", "mode"),
+        *("one-import-tf", "fuse_bcq", "granularty", "max_percentile", "bisection_type", "mode"),
         *("test_data", "granularity", "[one-quantise]", "output_path", "input_path"),
     }
     assert set(Path().iterdir()) == before
@@ -148,6 +149,71 @@ def test_the_modes_that_edit_a_quantized_model():
     assert edited(fake_quantize=True).inputs[0].dtype == "float32"
     shifted = edited(requantize=True, input_model_dtype="int8", quantized_dtype="uint8")
     assert shifted.outputs[0].dtype == "uint8"
+
+
+def test_ranges_are_recorded_with_rounded_weights_and_intermediates_are_kept():
+    keys = {"input_data": "data.h5", "min_percentile": 0, "max_percentile": 100}
+    model, _ = step("one-quantize", save_intermediate=True, **keys)
+    weights = model.main.nodes[0].inputs[1].real_values()
+    peak = (SAMPLES[:, 0] @ weights.T).max()
+    assert peak != pytest.approx((SAMPLES[:, 0] @ SAMPLES[:5, 0].T).max(), rel=1e-4)
+    assert model.main.outputs[0].quant.scale == pytest.approx(peak / 255, rel=1e-5)
+    rounded = ringlet.load("net.weights_fake_quant.circle")
+    np.testing.assert_array_equal(rounded.main.nodes[0].inputs[1].data, weights)
+    recorded = ringlet.load("net.minmax_recorded.circle")
+    assert recorded.main.outputs[0].observed_range[1] == pytest.approx(peak, rel=1e-5)
+    fake, real = (ringlet.compile(m).predict(SAMPLES) for m in ("net.fake_quant.circle", model))
+    np.testing.assert_allclose(fake, real, atol=peak / 255 * 1.01)
+
+
+def wide_layers(model):
+    nodes = [node for node in model.main.nodes if node.operator != "QUANTIZE"]
+    return [node.outputs[0].dtype == "int16" for node in nodes]
+
+
+@pytest.mark.parametrize("side", ["i16_front", "i16_back", "auto"])
+def test_bisection_meets_its_target_with_one_cut(side):
+    builder, rng = ringlet.Builder(), np.random.default_rng(1)
+    x = builder.input((1, 6))
+    for _ in range(6):
+        x = builder.add("FULLY_CONNECTED", x, np.linalg.qr(rng.normal(size=(6, 6)))[0].astype("f"))
+    builder.model(x).save("net.tflite")
+    expected = ringlet.compile("net.tflite").predict(SAMPLES)
+    keys = {"input_data": "data.h5", "min_percentile": 0, "max_percentile": 100, "ampq": True}
+
+    def mixed(ratio):
+        model, _ = step("one-quantize", **keys, bisection_type=side, ampq_qerror_ratio=ratio)
+        return wide_layers(model), np.abs(ringlet.compile(model).predict(SAMPLES) - expected).mean()
+
+    (none, worst), (some, error) = mixed(1), mixed(0.5)
+    assert not any(none) and any(some) and not all(some) and error < 0.85 * worst
+    orders = {"i16_front": [True], "i16_back": [False], "auto": [True, False]}[side]
+    assert some in [sorted(some, reverse=order) for order in orders]
+
+
+def test_patterns_get_int16_and_are_saved_as_a_quant_config():
+    builder = ringlet.Builder()
+    add, x = builder.add, builder.input((1, 6))
+    x = add("SUB", x, add("MEAN", x, [1], keep_dims=True))
+    variance = add("MEAN", add("MUL", x, x), [1], keep_dims=True)
+    x = add("MUL", x, add("RSQRT", add("ADD", variance, 1e-3)))
+    builder.model(add("SOFTMAX", x, beta=1.0)).save("net.tflite")
+    step("one-optimize", output="net.circle", decompose_softmax=True)
+    keys = {"u8_layernorm_with_s16_variance": True, "u8_softmax_with_s16_sub_exp": True}
+    keys |= {"ampq": True, "ampq_algorithm": "pattern", "save_intermediate": True}
+    model, _ = step("one-quantize", "net.circle", input_data="data.h5", **keys)
+    assert wide_layers(model)[:11] == [0, 0, 1, 1, 1, 1, 0, 0, 1, 1, 0]
+    again, _ = step("one-quantize", "net.circle", input_data="data.h5", quant_config="net.mpq.json")
+    assert ringlet.storage.to_bytes(again, "circle") == ringlet.storage.to_bytes(model, "circle")
+
+
+def test_profile_tables_lead_back_to_the_first_model():
+    step("one-optimize", output="a.circle", include="O1", generate_profile_data=True)
+    keys = {"generate_profile_data": True, "input_type": "float32"}
+    tables = dict(step("one-quantize", "a.circle", **keys)[0].metadata)
+    assert tables["ONE_source_table"].endswith(struct.pack("<2I", 1, 2) + b"y\0")
+    # Both the QUANTIZE and the fused layer stand for both of the first model's operators.
+    assert np.frombuffer(tables["ONE_op_table"], "<u4").tolist() == [2, 0, 2, 0, 1, 1, 2, 0, 1]
 
 
 def test_resizing_and_the_preset():

@@ -1,10 +1,12 @@
 """Chooses the reader for a path."""
 
+import os
 from pathlib import Path
 
+from ringlet.data import binary
 from ringlet.data.npy import open_npy, open_npz
 from ringlet.data.options import FORMATS
-from ringlet.data.sample_files import IMAGE_SUFFIXES, open_directory, open_list, open_sample_file
+from ringlet.data.sample_files import IMAGE_SUFFIXES, open_directory, open_list, open_sample
 from ringlet.data.source import Reading, Source, reading_file
 from ringlet.data.stacks import StackSource
 from ringlet.data.table import open_csv
@@ -23,6 +25,9 @@ _FORMAT_BY_SUFFIX = {
 
 
 def open_path(path: Path, reading: Reading) -> Source:
+    numbered = binary.numbered_files(path, len(reading.ports))
+    if not os.path.lexists(path) and os.path.lexists(numbered[0]):
+        return open_sample(numbered, reading)
     with reading_file(path, "path", ValueError):
         path.stat()
     if not (path.is_dir() or path.is_file()):
@@ -44,7 +49,7 @@ def open_path(path: Path, reading: Reading) -> Source:
         case "directory":
             return open_directory(path, reading)
         case "binary" | "image":
-            return open_sample_file(path, reading)
+            return open_sample([path], reading)
     raise DataError(
         f"the name {reading.name} does not tell its format; "
         f"set the data format to {one_of(FORMATS)}"

@@ -23,8 +23,9 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png")
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
-def open_sample_file(path: Path, reading: Reading) -> Source:
-    return RecordSource(reading, lambda: iter([_record([path], reading)]), length=1)
+def open_sample(paths: Sequence[Path], reading: Reading) -> Source:
+    """One sample, in a file for each input or one for all."""
+    return RecordSource(reading, lambda: iter([_record(paths, reading)]), length=1)
 
 
 def open_directory(folder: Path, reading: Reading) -> Source:

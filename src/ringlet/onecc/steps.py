@@ -14,6 +14,7 @@ from ringlet.errors import OptionError
 from ringlet.formats import Format
 from ringlet.graph import Model
 from ringlet.onecc.passes import O1, PASSES
+from ringlet.onecc.profiling import with_profile_tables
 from ringlet.onecc.sections import Section
 from ringlet.optimizer import optimize_with_report
 from ringlet.packing import pack
@@ -39,8 +40,6 @@ class StepReport:
 # Reads the report's input, writes its output, and fills in the rest.
 Action: TypeAlias = Callable[[StepReport, Progress | None], None]
 
-NO_PROFILE = "Ringlet writes no profile tables; remove it, and use `ringlet bench`"
-
 
 def format_for(path: str) -> Format:
     """ONE writes Circle under any name."""
@@ -49,6 +48,17 @@ def format_for(path: str) -> Format:
 
 def save(model: Model, report: StepReport) -> None:
     storage.save(model, report.output, format_for(report.output))
+
+
+def profiled(section: Section, action: Action) -> Action:
+    """The action, followed by what the key generate_profile_data asks for."""
+
+    def run(report: StepReport, progress: Progress | None) -> None:
+        source = load(report.input)
+        action(report, progress)
+        save(with_profile_tables(load(report.output), source), report)
+
+    return run if section.is_on("generate_profile_data") else action
 
 
 def import_tflite(section: Section) -> Action:
@@ -98,8 +108,6 @@ def optimize(section: Section, has_o1: bool) -> Action:
         section.fault(f"nchw_to_nhwc_{side}_shape", "needs convert_nchw_to_nhwc=True; add that")
     nhwc = "both" if len(sides) == 2 else f"{sides[0]}s" if sides else None
     has_single_batch = section.is_on("dynamic_batch_to_single_batch")
-    section.refuse("generate_profile_data", NO_PROFILE)
-    section.finish(has_switches=True)
 
     def run(report: StepReport, progress: Progress | None) -> None:
         model = load(report.input)
@@ -112,7 +120,9 @@ def optimize(section: Section, has_o1: bool) -> Action:
         report.summary = f"{counted(before, 'operator')} -> {after:,}"
         report.notes += result.report.notes
 
-    return run
+    action = profiled(section, run)
+    section.finish(has_switches=True)
+    return action
 
 
 def package(section: Section) -> Action:

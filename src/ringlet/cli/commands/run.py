@@ -20,11 +20,20 @@ def command(
     model: options.ModelPath,
     data: Annotated[
         Path | None,
-        flag("--data", "-d", metavar="PATH", help="The samples: a file or a folder."),
+        flag(
+            "--data",
+            "-d",
+            metavar="PATH",
+            help="The samples: a file, a folder, or circle-interpreter's input prefix.",
+        ),
     ] = None,
     output: Annotated[
         Path | None,
         flag("--output", "-o", metavar="FILE", help="Save the outputs as .npy or .npz."),
+    ] = None,
+    output_prefix: Annotated[
+        str | None,
+        flag(metavar="PREFIX", help="Save output n as PREFIXn, as circle-interpreter does."),
     ] = None,
     raw: Annotated[
         bool, flag("--raw", help="Quantized inputs and outputs are codes, not real values.")
@@ -52,10 +61,12 @@ def command(
       ringlet run net.int8.tflite --data test.npz
       ringlet run net.int8.tflite --data photos/ --std 255 -o scores.npy
       ringlet run net.int8.tflite --data codes.npy --raw --json
+      ringlet run net.circle --data net.circle.input --output-prefix net.circle.output
     """
     from dataclasses import asdict, replace
 
     from ringlet import compile
+    from ringlet.data import binary
     from ringlet.predictions import SUFFIXES, Predictions, check_suffix
     from ringlet.report.firmware import measurement_lines
     from ringlet.report.predictions import prediction_lines
@@ -68,21 +79,28 @@ def command(
     engine = board or compile(model, threads, device, isa, signature, half=half, layout=layout)
     if output:
         check_suffix(output, len(engine.outputs))
+    numbered = binary.numbered_files(output_prefix, len(engine.outputs)) if output_prefix else []
+    sources = binary.numbered_files(data, len(engine.inputs)) if data else []
+    for path in numbered:
+        options.check_output(path, (path.suffix.lower(),), model, data, *sources)
     predictions = Predictions.of(engine, data, replace(reading, raw=raw))
-    if raw or raw_output:
+    if raw or raw_output or output_prefix:
         predictions = predictions.as_codes()
     if output:
         predictions.save(output)
+    if output_prefix:
+        binary.write_numbered(output_prefix, predictions.ports, predictions.outputs)
+    saved = str(output) if output else ", ".join(map(str, numbered))
     measured = board.measurement if board else None
     if not json:
-        show(*prediction_lines(predictions, output))
+        show(*prediction_lines(predictions, Path(saved) if saved else None))
         if measured:
             show(*measurement_lines(measured, str(model)))
         return
     values = dict(zip(predictions.names, predictions.outputs, strict=True))
     show_json(
         {"samples": predictions.count, "accuracy": predictions.accuracy, "notes": predictions.notes}
-        | ({"output": str(output)} if output else {"outputs": values})
+        | ({"output": saved} if saved else {"outputs": values})
         | (asdict(measured) if measured else {})
     )
 
