@@ -112,7 +112,7 @@ class Finish:
             channels: rank for rank, channels in enumerate(dict.fromkeys(s.channels for s in sums))
         }
         scaled = {
-            each: let(self._scaled(each, position[3]))
+            each: broadcast(let(self._scaled(each, position[3])), each.value.lanes)
             for each in sorted(sums, key=lambda each: order[each.channels])
         }
         is_narrowed = output.dtype.is_integer and output.dtype.bits < 32
@@ -125,7 +125,7 @@ class Finish:
             if is_packed:
                 value, lanes = self._target.narrow(parts, output.dtype)
             else:
-                value = concatenate([saturate(part, output.dtype) for part in parts])
+                value = concatenate([broadcast(saturate(p, output.dtype), p.lanes) for p in parts])
                 lanes = np.arange(value.lanes)
             places = np.concatenate(
                 [
