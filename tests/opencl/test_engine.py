@@ -245,7 +245,7 @@ def test_without_a_driver_or_the_package_the_error_says_what_to_install(tmp_path
     script = "import ringlet; ringlet.compile(b'', device='opencl')"
     device("opencl")
     assert "apt install pocl-opencl-icd" in python(script, OCL_ICD_VENDORS=str(tmp_path))
-    assert "ringlet[opencl]" in python(f"import sys; sys.modules['pyopencl'] = None; {script}")
+    assert "install pyopencl" in python(f"import sys; sys.modules['pyopencl'] = None; {script}")
 
 
 def test_a_forked_process_gets_an_error_and_does_not_hang(monkeypatch):

@@ -114,7 +114,7 @@ def _target(device: Device) -> OpenCLTarget:
         "opencl",
         vector_bytes=4 * lanes,
         registers=_REGISTERS,
-        has_dot_product=device.has_dot_product,
+        has_dot_product=device.uses_dot_product,
         has_float16=device.has_float16,
         enough_tiles=1 if device.kind == "cpu" else _TILES_PER_UNIT * device.compute_units,
         stores_halves=device.uses_half_precision,

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ringlet.runtime.runner import Pool
     from ringlet.runtime.state import State
 
-_NO_PACKAGE = 'OpenCL needs the package pyopencl; install it with: pip install "ringlet[opencl]"'
+_NO_PACKAGE = 'OpenCL needs the package pyopencl; install it with: pip install pyopencl'
 _NO_DRIVER = (
     "no OpenCL device was found; install your GPU's OpenCL driver, or PoCL to use the processor "
     "(on Debian and Ubuntu: apt install pocl-opencl-icd)"
@@ -53,6 +53,11 @@ class Device:
     def label(self) -> str:
         precision = ", half precision" * self.uses_half_precision
         return f"opencl:{self.number} ({self.name}{precision})"
+
+    @property
+    def uses_dot_product(self) -> bool:
+        """On a processor, the extension's scalar function is slower than whole vectors."""
+        return self.has_dot_product and self.kind != "cpu"
 
     # A cached program needs no compiler, so these import their work only when called.
 

@@ -35,7 +35,7 @@ def built(source: str, device: Device) -> Any:
     handle = handles()[device.number]
     extensions = [name for name in handle.extensions.split() if f"has_{name}" in source]
     is_recent = not handle.version.startswith(("OpenCL 1.", "OpenCL 2."))
-    needs_recent = device.has_dot_product and KHR_DOT_PRODUCT in extensions
+    needs_recent = device.uses_dot_product and KHR_DOT_PRODUCT in extensions
     options = ["-cl-std=CL3.0" if needs_recent and is_recent else "-cl-std=CL1.2", "-w"]
     options += ["-cl-fp32-correctly-rounded-divide-sqrt"] * device.has_exact_division
     options += [f"-Dhas_{name}" for name in extensions]

@@ -11,6 +11,7 @@ import re
 from dataclasses import replace
 from importlib.resources import files
 
+from ringlet.graph import DType
 from ringlet.kernel.buffers import Buffer, Lifetime
 from ringlet.kernel.statements import Kernel
 from ringlet.targets.arguments import Arguments, PrintedKernel
@@ -21,8 +22,10 @@ from ringlet.targets.opencl.splitting import split_vectors
 from ringlet.targets.opencl.target import OpenCLTarget
 
 _POINTER = re.compile(r"(const )?\w+ \*\w+")
+# Without the hint, Intel's compiler for processors spends minutes on vectorizing vector code.
 _ENTRY = """\
 static {result} $name_items{function}
+__attribute__((vec_type_hint(float{lanes})))
 kernel void $name(global uchar *memory, global const uchar *constants, uint record_at)
 {{
     global const uint *record = (global const uint *)(constants + record_at);
@@ -54,6 +57,7 @@ def print_kernel(kernel: Kernel, target: OpenCLTarget, chunk: int) -> PrintedKer
     text = _ENTRY.format(
         result="int" if function.failures else "void",
         function=f"{parameters}\n{body}",
+        lanes=target.lanes(DType.FLOAT32),
         chunk=chunk,
         chunks=-(-kernel.items // chunk),
         end=f"min(begin + {chunk}, {kernel.items})" if kernel.items % chunk else f"begin + {chunk}",
