@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from ringlet.errors import FileError, FormatError, OptionError
-from ringlet.files import StrPath, replacing
+from ringlet.errors import FormatError, OptionError
+from ringlet.files import StrPath, reading, replacing
 from ringlet.formats.reader import read
 from ringlet.formats.schema import Content, Format
 from ringlet.graph import Model
 from ringlet.text import printable
 
 # Smaller files are read whole, so that nothing which happens to them later can reach the model.
-_LEAST_MAPPED_BYTES = 256 << 20
+LEAST_MAPPED_BYTES = 256 << 20
 
 
 def load(source: StrPath | bytes | bytearray | memoryview) -> Model:
@@ -39,13 +39,9 @@ def parse(content: Content) -> Model:
 
 def model_bytes(path: StrPath) -> Content:
     """Those of the .tflite or .circle file itself, wherever in a package it is."""
-    try:
-        with Path(model_file(path)).open("rb") as file:
-            is_large = os.fstat(file.fileno()).st_size >= _LEAST_MAPPED_BYTES
-            content = mapped(file) if is_large else file.read()
-    except OSError as error:
-        name = printable(os.fspath(path))
-        raise FileError(f"cannot read {name}: {error.strerror}; check the path") from error
+    with reading(path), Path(model_file(path)).open("rb") as file:
+        is_large = os.fstat(file.fileno()).st_size >= LEAST_MAPPED_BYTES
+        content = mapped(file) if is_large else file.read()
     with _naming(path):
         return _unzipped(content)
 

@@ -41,7 +41,7 @@ def test_a_buffer_of_over_4_gib_is_mapped(model, tmp_path, format):
 
 @pytest.mark.parametrize("most_inline", [0, buffers.MAX_INLINE_DATA])
 def test_saving_and_packing_copy_no_weights(tmp_path, monkeypatch, most_inline):
-    monkeypatch.setattr(storage, "_LEAST_MAPPED_BYTES", 1)
+    monkeypatch.setattr(storage, "LEAST_MAPPED_BYTES", 1)
     monkeypatch.setattr(buffers, "MAX_INLINE_DATA", most_inline)
     builder, path = ringlet.Builder(), tmp_path / "net.circle"
     table = np.arange(4 << 20, dtype=np.float32).reshape(-1, 8)

@@ -149,6 +149,18 @@ def test_a_cache_that_cannot_be_written_is_no_error(compiles, folder, monkeypatc
     assert compiles(adding()) and not any(folder.iterdir())
 
 
+@pytest.mark.parametrize("variable", ["RINGLET_CACHE_DIR", "XDG_CACHE_HOME", "HOME"])
+def test_the_cache_is_never_in_the_working_folder(variable, tmp_path, monkeypatch):
+    (download := tmp_path / "download").mkdir()
+    monkeypatch.chdir(download)
+    monkeypatch.delenv("RINGLET_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv(variable, "cache")
+    assert ringlet.compile(adding()).run([[1, 2]])[0].tolist() == [[2, 3]]
+    assert not any(download.iterdir())
+
+
 @needs_permissions
 def test_only_a_private_cache_is_trusted(compiles, folder, monkeypatch):
     ringlet.compile(adding())

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 from ringlet.errors import FileError
-from ringlet.files import StrPath, read_file, replacing
+from ringlet.files import StrPath, read_file, write_folder
 from ringlet.text import printable
 
 MODEL = Path(__file__).with_name("digits.tflite")
@@ -22,14 +22,7 @@ def write_files(folder: StrPath) -> list[Path]:
     for path, content in files.items():
         if os.path.lexists(path) and read_file(path) != content:
             raise FileError(f"{printable(str(path))} exists already; choose another folder")
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        name = printable(os.fspath(folder))
-        raise FileError(f"cannot make {name}: {error.strerror}; choose another folder") from error
-    for path, content in files.items():
-        with replacing(path) as file:
-            file.write(content)
+    write_folder(folder, {path.name: [content] for path, content in files.items()})
     return list(files)
 
 

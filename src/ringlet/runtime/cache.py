@@ -20,6 +20,7 @@ MOST_BYTES = 1 << 30
 MOST_ENTRIES = 1000
 
 _SUFFIX, _DRAFT_SUFFIX = ".ringlet-program", ".ringlet-draft"
+_NOWHERE = Path(os.devnull)
 _DRAFT_LIFETIME_SECONDS = 3600
 _WRITABLE_BY_OTHERS = 0o022
 # The lines of /proc/cpuinfo that say which processor it is, on x86 and on Arm.
@@ -64,11 +65,17 @@ class Entry:
 
 
 def folder() -> Path:
-    if chosen := os.environ.get("RINGLET_CACHE_DIR"):
-        return Path(chosen)
+    """Never a relative one: in a downloaded folder, that would hold a stranger's code."""
+    if (chosen := Path(os.environ.get("RINGLET_CACHE_DIR", ""))).is_absolute():
+        return chosen
     import platformdirs
 
-    return platformdirs.user_cache_path("ringlet", appauthor=False)
+    try:
+        usual = platformdirs.user_cache_path("ringlet", appauthor=False)
+    except RuntimeError:
+        # The user has no home.
+        return _NOWHERE
+    return usual if usual.is_absolute() else _NOWHERE
 
 
 def _open_privately(path: str, flags: int) -> int:

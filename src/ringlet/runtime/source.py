@@ -5,8 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import weakref
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ringlet.errors import FileError, FormatError, OptionError
-from ringlet.files import StrPath
+from ringlet.files import StrPath, reading
 from ringlet.graph import Graph, Model, Quantization, Tensor
 from ringlet.text import printable
 
@@ -39,7 +38,7 @@ def open_source(model: ModelSource) -> Source:
     if not isinstance(model, str | os.PathLike):
         raise OptionError(f"cannot compile {type(model).__name__}; give a Model, a path or bytes")
     path = Path(model)
-    with _reading(path):
+    with reading(path):
         if path.is_dir():
             from ringlet.storage import model_file
 
@@ -49,17 +48,17 @@ def open_source(model: ModelSource) -> Source:
 
 
 class _Bytes:
-    def __init__(self, content: bytes, path: Path | None = None) -> None:
+    def __init__(self, content: bytes | memoryview, path: Path | None = None) -> None:
         self._content, self._path = content, path
 
     def digest(self) -> bytes:
         return hashlib.sha256(self._content).digest()
 
     def model(self) -> Model:
-        from ringlet.storage import load
+        from ringlet.storage import parse
 
         try:
-            return load(self._content)
+            return parse(self._content)
         except FormatError as error:
             if self._path is None:
                 raise
@@ -79,21 +78,21 @@ class _File:
         return self._digest
 
     def model(self) -> Model:
-        with _reading(self._path):
+        with reading(self._path):
             content = _Bytes(self._read(), self._path)
         if content.digest() != self._digest:
             name = printable(str(self._path))
             raise FileError(f"{name} has changed since it was compiled; compile it again")
         return content.model()
 
-    def _read(self) -> bytes:
-        import mmap
+    def _read(self) -> bytes | memoryview:
+        from ringlet.storage import LEAST_MAPPED_BYTES, mapped
 
-        # Threads and forks share the file's position, which a mapping does not use.
         if not os.fstat(self._file.fileno()).st_size:
             return b""
-        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as mapping:
-            return mapping.read()
+        # Threads and forks share the file's position, which a mapping does not use.
+        content = mapped(self._file)
+        return content if len(content) >= LEAST_MAPPED_BYTES else bytes(content)
 
 
 class _Objects:
@@ -140,12 +139,3 @@ class _Fingerprint:
 
     def _mark(self, kind: str, value: object) -> None:
         self.hash.update(f"{kind} {value!a}\n".encode())
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        name = printable(str(path))
-        raise FileError(f"cannot read {name}: {error.strerror}; check the path") from error

@@ -75,7 +75,7 @@ class Target:
 
     def narrow(self, parts: Sequence[Expr], dtype: DType) -> tuple[Expr, Array]:
         """Saturates int32 vectors into one, and says which of their lanes each of its lanes is."""
-        packed = concatenate([saturate(part, dtype) for part in parts])
+        packed = concatenate([broadcast(saturate(part, dtype), part.lanes) for part in parts])
         return packed, np.arange(packed.lanes)
 
     @property

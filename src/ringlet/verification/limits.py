@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from ringlet.formats.limits import MOST_OPERATORS
 from ringlet.graph import Model
 from ringlet.ops.core import Fault
 from ringlet.ops.variables import Resource
 
-MOST_OPERATORS = 100_000
 MOST_OPERANDS = 10_000
 # State is filled when compiling, although the file holds none of it.
 MOST_STATE_BYTES = 1 << 29
