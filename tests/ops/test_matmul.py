@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support import layers
-from support.differential import assert_matches, random_quant, random_values
+from support.differential import ISAS, assert_matches, random_quant, random_values
 from support.layers import (
     add_input,
     assert_claims_are_true,
@@ -79,3 +79,23 @@ def test_shapes_that_do_not_fit_are_refused(left, right, message):
     builder = Builder()
     with pytest.raises(OptionError, match=message):
         builder.add("BATCH_MATMUL", builder.input(left), builder.input(right))
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("zero_points", [(-128, 127), (127, -128), (0, 5), (-7, 0)], ids=str)
+def test_zero_points_of_two_run_time_operands(zero_points, isa):
+    rng, builder = seeded(zero_points), Builder()
+    left, right = (
+        builder.input(shape, "int8", Quantization(0.02, zero_point))
+        for shape, zero_point in zip([(2, 9, 37), (2, 37, 21)], zero_points, strict=True)
+    )
+    output = builder.add("BATCH_MATMUL", left, right, quant=Quantization(2.0, 3))
+    assert_matches(builder.model(output), tflite_micro, rng, isa=isa)
+
+
+def test_int16_with_a_zero_point_meets_run_time_weights():
+    rng, builder = seeded(), Builder()
+    left = builder.input((2, 5, 300), "int16", Quantization(1e-4, -30000))
+    right = builder.input((2, 300, 7), "int16", Quantization(1e-4))
+    model = builder.model(builder.add("BATCH_MATMUL", left, right, quant=Quantization(0.02)))
+    assert_matches(model, layers.real_twin(model), rng, steps=1)

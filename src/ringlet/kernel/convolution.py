@@ -45,9 +45,8 @@ class Convolution:
     @property
     def sum_type(self) -> DType:
         """Products of int16 soon overflow int32, where the references wrap and are wrong."""
-        is_wide = self.accumulator.is_integer and self.input.dtype is DType.INT16
-        # For other filters, templates widen 8-bit inputs, whose sums need no more room.
-        return DType.INT64 if is_wide and self.has_one_known_filter else self.accumulator
+        is_wide = self.input.dtype is DType.INT16 and self.multiplier is not None
+        return DType.INT64 if is_wide else self.accumulator
 
     @property
     def groups(self) -> int:
@@ -62,11 +61,18 @@ class Convolution:
         return isinstance(self.filter, np.ndarray) and len(self.filter) == 1
 
     @cached_property
+    def weight_range(self) -> tuple[int, int]:
+        """The least and the greatest integer weight, or bounds on them."""
+        if isinstance(self.filter, View):
+            return self.filter.sample().bounds
+        return int(self.filter.min()), int(self.filter.max())
+
+    @cached_property
     def weight_sums(self) -> tuple[Array, Array]:
         """By batch and channel: of the negative and of the positive integer weights, or bounds."""
         if isinstance(self.filter, View):
-            most = np.full((1, 1), math.prod(self.filter.shape[2:]) << 15)
-            return -most, most
+            (low, high), count = self.weight_range, math.prod(self.filter.shape[2:])
+            return np.full((1, 1), count * min(low, 0)), np.full((1, 1), count * max(high, 0))
         rows = self.filter.reshape(*self.filter.shape[:2], -1)
         total, positive = (each.sum(2, dtype=np.int64) for each in (rows, np.maximum(rows, 0)))
         return total - positive, positive

@@ -8,7 +8,7 @@ from typing import TypeGuard
 import numpy as np
 
 from ringlet.graph import DType
-from ringlet.kernel.expr import Const, Expr, binary
+from ringlet.kernel.expr import INDEX, Const, Expr, binary, const
 from ringlet.kernel.primitives import Primitive
 
 Picks = tuple[int, ...]
@@ -93,6 +93,10 @@ def _without_spare_sources(sources: Sequence[Expr], picks: Picks) -> tuple[list[
     if len(starts) == len(sources):
         return list(sources), picks
     return list(starts), tuple([moved[pick] for pick in picks])
+
+
+def lane_numbers(count: int) -> Const:
+    return const(np.arange(count), INDEX)
 
 
 def concatenate(parts: Sequence[Expr]) -> Expr:

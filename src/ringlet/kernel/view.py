@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ringlet.graph import Array, DType, Shape
 from ringlet.kernel.buffers import Buffer, Lifetime
-from ringlet.kernel.builder import index_below, parallel, read, write
+from ringlet.kernel.builder import index_below, parallel, read, recording, write
 from ringlet.kernel.expr import Const, Expr, Index, Value, as_expr
 from ringlet.kernel.functions import clamp, ravel, unravel
 from ringlet.kernel.linear import Linear
@@ -104,6 +104,11 @@ class View:
         if here is None or there is None:
             return False
         return here[0].buffer is there[0].buffer and here[1].same_as(there[1])
+
+    def sample(self) -> Expr:
+        """Any element, for the sake of its bounds. No code is written."""
+        with recording():
+            return self[self._probe()]
 
     def _probe(self) -> Position:
         return tuple(index_below(size) if size > 1 else as_expr(0) for size in self.shape)

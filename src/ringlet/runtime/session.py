@@ -91,10 +91,10 @@ class Session:
         """The outputs, and the seconds for each layer, less the cost of a call."""
         outputs = [make() for make in self._makers]
         self._bind([*inputs, *outputs])
-        # An empty span warms up, and another measures the call.
-        spans = [(0, 0)] * 2 + [(each.first_step, each.end_step) for each in self._program.layers]
+        # Empty spans warm up and measure the call. Any one of them may be interrupted.
+        spans = [(0, 0)] * 4 + [(each.first_step, each.end_step) for each in self._program.layers]
         seconds = self._equipped(self._time_spans)(spans)
-        return outputs, [max(each - seconds[1], 0) for each in seconds[2:]]
+        return outputs, [max(each - min(seconds[:4]), 0) for each in seconds[4:]]
 
     def _time_spans(self, spans: list[tuple[int, int]]) -> list[float]:
         seconds = []

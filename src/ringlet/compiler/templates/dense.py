@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -21,13 +22,15 @@ from ringlet.kernel import (
     Convolution,
     Expr,
     Variable,
+    View,
     const,
     parallel,
     select,
     serial,
+    temporary,
 )
 from ringlet.kernel.builder import read
-from ringlet.kernel.lanes import broadcast
+from ringlet.kernel.lanes import broadcast, lane_numbers
 from ringlet.kernel.linear import Linear
 from ringlet.targets import Dot, Target
 
@@ -38,18 +41,7 @@ _MOST_UNROLLED_STEPS = 3
 def dense(convolution: Convolution, dot: Dot, target: Target, is_compact: bool = False) -> None:
     """`is_compact` is for code that seldom runs: its tiles are small, and quick to compile."""
     target = replace(target, registers=7) if is_compact else target
-    _Dense(_without_zero_point_if_needed(convolution), dot, target).emit()
-
-
-def _without_zero_point_if_needed(convolution: Convolution) -> Convolution:
-    """The bias can make up for the zero point only if one set of weights is known beforehand."""
-    zero_point = convolution.input_zero_point
-    if convolution.has_one_known_filter or convolution.input.dtype.is_float:
-        return convolution
-    if zero_point == 0 and convolution.input.dtype is DType.INT16:
-        return convolution
-    centred = convolution.input.converted(DType.INT16, lambda x: x.cast(DType.INT16) - zero_point)
-    return replace(convolution, input=centred, input_zero_point=0)
+    _Dense(convolution, dot, target).emit()
 
 
 class _Dense:
@@ -57,12 +49,39 @@ class _Dense:
         self.convolution, self.dot = convolution, dot
         self.image = prepare_image(convolution, [dot.activation], reads_beyond=dot.depth > 1)
         self.plan = plan_dense(convolution, self.image, dot, target)
-        self.finish = Finish(convolution, self.image.zero, target)
+        # The bias can make up for the zero point only if one set of weights is known beforehand.
+        early_zero = self.image.zero if convolution.has_one_known_filter else 0
+        self.finish = Finish(convolution, early_zero, target)
         self.offsets = WeightOffsets(convolution, self.image, dot)
         self.weights = pack_weights(convolution, self.offsets.values, self.plan, dot, target)
         overflows = self.finish.dtype is DType.INT64 and largest_sum(convolution) >= 2**31
         is_half = dot.accumulator is DType.FLOAT16
         self.spills = is_half or (overflows and dot.accumulator is DType.INT32)
+        self.zero_sums = self.sums_of_zeros() if self.image.zero != early_zero else None
+
+    def sums_of_zeros(self) -> View:
+        """What the tiles would sum for an input of real zeros: [block, vector, lane]."""
+        plan, dot, convolution = self.plan, self.dot, self.convolution
+        blocks = convolution.filter.shape[0] * convolution.groups * plan.blocks
+        steps = plan.run_rows * plan.run_columns * plan.steps
+        sums = temporary(dot.accumulator, (blocks, plan.vectors, plan.lanes))
+        zeros = broadcast(const(self.image.zero, dot.activation), plan.lanes * dot.depth)
+        of_offset = const(self.image.zero, dot.accumulator) * int(self.offsets.values[0])
+        start = broadcast(of_offset * math.prod(convolution.filter.shape[2:]), plan.lanes)
+        for (block,) in parallel(blocks, is_tiled=True):
+            totals = [Variable(start) for _ in range(plan.vectors)]
+            for step in serial(steps):
+                for vector, total in enumerate(totals):
+                    weights = self.weights_at(block * steps + step, vector)
+                    total.value = dot.step(total.value, zeros, weights)
+            for vector, total in enumerate(totals):
+                sums[block, vector, lane_numbers(plan.lanes)] = total.value
+        return sums
+
+    def weights_at(self, step: Expr, vector: int) -> Expr:
+        size = self.plan.lanes * self.dot.depth
+        start = Linear.sum([(step, self.plan.vectors * size)], vector * size)
+        return broadcast(read(self.weights, start.consecutive(size)).cast(self.dot.weight), size)
 
     def emit(self) -> None:
         plan, convolution = self.plan, self.convolution
@@ -105,6 +124,11 @@ class _Dense:
         origin = self.image.address((batch, y * rows, x * columns, group * depth))
         if convolution.filter.shape[0] > 1:
             block = batch * len(firsts) + block
+        if self.zero_sums is not None:
+            lanes = lane_numbers(plan.lanes)
+            excesses = [self.zero_sums[block, vector, lanes] for vector in range(plan.vectors)]
+            for each, excess in zip(sums, itertools.cycle(excesses)):
+                each.value -= excess
         self.accumulate(sums, origin, block)
         self.finish.store(sums, (batch, y, x, first_channel))
 
@@ -121,12 +145,12 @@ class _Dense:
                 run = (block * plan.run_rows + row) * plan.run_columns + column
                 for first, count in self.stretches():
                     # Narrow sums are emptied into the wide ones now and then.
-                    partial = [Variable(zero) for _ in sums] if self.spills else totals
-                    for step, variables in self.steps(first, count, partial):
+                    parts = [Variable(zero) for _ in sums] if self.spills else totals
+                    for step, variables in self.steps(first, count, parts):
                         input = self.input_at(origin, row, column, step)
                         self.step(variables, input, run * plan.steps + step)
                     if self.spills:
-                        for total, part in zip(totals, partial, strict=True):
+                        for total, part in zip(totals, parts, strict=True):
                             total.value += part.value.cast(self.sum_type)
         for each, total in zip(sums, totals, strict=True):
             each.value = total.value
@@ -176,13 +200,7 @@ class _Dense:
     def step(self, totals: list[Variable], input: Linear, number: Expr) -> None:
         plan, dot = self.plan, self.dot
         rows, columns = self.convolution.strides
-        pixels, size = plan.pixels(), plan.lanes * dot.depth
-        start = Linear.sum([(number, plan.vectors * size)])
-
-        @cache
-        def weights(vector: int) -> Expr:
-            lanes = start.offset + vector * size + np.arange(size)
-            return broadcast(read(self.weights, start.at(lanes)).cast(dot.weight), size)
+        pixels, weights = plan.pixels(), cache(partial(self.weights_at, number))
 
         @cache
         def activations(pixel: int) -> Expr:

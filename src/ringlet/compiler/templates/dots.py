@@ -18,15 +18,15 @@ LONGEST_HALF_SUM = 16
 def choose_dot(convolution: Convolution, target: Target) -> Dot:
     if convolution.accumulator.is_float:
         return FLOAT_DOT
-    weights = convolution.filter
     if convolution.sum_type is DType.INT64:
+        if convolution.input_zero_point and not convolution.has_one_known_filter:
+            # Its products are then added up at run time, in one sum.
+            return WIDE_DOT
         is_short = products_that_fit(convolution) < _FEWEST_PRODUCTS_PER_SUM
         if (is_short or convolution.is_depthwise) and largest_sum(convolution) >= 2**31:
             return WIDE_DOT
-    weight_bits = 16
-    if isinstance(weights, np.ndarray) and len(weights) == 1:
-        # A channel's weights need only span 8 bits: templates can take an offset out of them.
-        weight_bits = 16 if offsets_into(DType.INT8, by_channel(weights)) is None else 8
+    # A channel's weights need only span 8 bits: templates can take an offset out of them.
+    weight_bits = 16 if weight_offsets(convolution, DType.INT8) is None else 8
     return next(
         dot
         for dot in target.integer_dots()
@@ -37,6 +37,15 @@ def choose_dot(convolution: Convolution, target: Target) -> Dot:
 def by_channel(weights: Array) -> Array:
     """A row of weights for each batch and output channel."""
     return weights.reshape(weights.shape[0] * weights.shape[1], -1)
+
+
+def weight_offsets(convolution: Convolution, dtype: DType) -> Array | None:
+    """`offsets_into` for a layer. Unless it has one known filter, all channels share one."""
+    if dtype.is_float:
+        return np.zeros(1, np.int32)
+    if isinstance(weights := convolution.filter, np.ndarray) and len(weights) == 1:
+        return offsets_into(dtype, by_channel(weights))
+    return offsets_into(dtype, np.array([convolution.weight_range], np.int32))
 
 
 def offsets_into(dtype: DType, rows: Array) -> Array | None:
@@ -54,12 +63,7 @@ def offsets_into(dtype: DType, rows: Array) -> Array | None:
 
 def products_that_fit(convolution: Convolution) -> int:
     """How many can be added in int32, whatever the input."""
-    weights = convolution.filter
-    largest = (
-        max(-int(weights.min()), int(weights.max()), 1)
-        if isinstance(weights, np.ndarray)
-        else 2**15
-    )
+    largest = max(1, *map(abs, convolution.weight_range))
     return (2**31 - 1) // (largest << convolution.input.dtype.bits - 1)
 
 

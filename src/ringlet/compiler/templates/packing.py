@@ -21,7 +21,7 @@ def pack_weights(
     """The axes are: batch, group, block, run, step, lane, and the depth of a multiplication."""
     weights = convolution.filter
     if isinstance(weights, View):
-        return _packed_on_each_run(weights, convolution.groups, plan, dot)
+        return _packed_on_each_run(weights, int(offsets[0]), convolution.groups, plan, dot)
     if offsets.any():
         weights = weights - offsets.astype(np.int16).reshape(-1, 1, 1, 1)
     weights = weights.astype(_storage_type(weights, convolution, dot, target).numpy, copy=False)
@@ -65,7 +65,9 @@ def is_filler(weights: Expr) -> Expr:
     return weights.cast(DType.FLOAT32).bitcast(DType.INT32) == -(2**31)
 
 
-def _packed_on_each_run(weights: View, groups: int, plan: DensePlan, dot: Dot) -> Buffer:
+def _packed_on_each_run(
+    weights: View, offset: int, groups: int, plan: DensePlan, dot: Dot
+) -> Buffer:
     batches, _, height, width, depth = weights.shape
     outer = batches, groups, plan.blocks, height, width, plan.steps
     packed = temporary(dot.weight, (*outer, plan.width, dot.depth))
@@ -76,6 +78,6 @@ def _packed_on_each_run(weights: View, groups: int, plan: DensePlan, dot: Dot) -
         batch, group, block, row, column, step, lane, part = index
         channel = group * plan.channels + tile_origin(block, filled, plan.channels) + lane
         k = step * dot.depth + part
-        value = weights[batch, channel, row, column, k].cast(dot.weight)
-        packed[index] = select(k < depth, value, 0)
+        value = weights[batch, channel, row, column, k]
+        packed[index] = select(k < depth, (value - offset if offset else value).cast(dot.weight), 0)
     return packed.buffer

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ringlet.compiler.templates.dots import by_channel, offsets_into
+from ringlet.compiler.templates.dots import weight_offsets
 from ringlet.compiler.templates.finish import Sum
 from ringlet.compiler.templates.image import Image
 from ringlet.graph import DType
@@ -21,9 +21,9 @@ from ringlet.targets import Dot
 class WeightOffsets:
     def __init__(self, convolution: Convolution, image: Image, dot: Dot) -> None:
         """Writes the code that sums the windows, if there is any offset."""
-        weights = convolution.filter
-        found = None if isinstance(weights, View) else offsets_into(dot.weight, by_channel(weights))
-        self.values = np.zeros(1, np.int32) if found is None else found
+        values = weight_offsets(convolution, dot.weight)
+        assert values is not None
+        self.values = values
         common = int(self.values[0]) if self.values.size == 1 else 1
         self._totals = _window_sums(convolution, image, common) if self.values.any() else None
 

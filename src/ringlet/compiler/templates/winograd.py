@@ -15,7 +15,6 @@ from ringlet.compiler.templates.winograd_plan import WinogradPlan
 from ringlet.compiler.tiling import tile_origin, tile_origins
 from ringlet.graph import DType
 from ringlet.kernel import (
-    INDEX,
     Convolution,
     Expr,
     Index,
@@ -31,7 +30,7 @@ from ringlet.kernel import (
     when,
 )
 from ringlet.kernel.buffers import Lifetime
-from ringlet.kernel.lanes import across_lanes, broadcast
+from ringlet.kernel.lanes import across_lanes, broadcast, lane_numbers
 from ringlet.targets import Target
 
 # So many vectors of int32 narrow to one of bytes.
@@ -110,8 +109,8 @@ class _Winograd:
         lanes = min(self.target.lanes(scratch.dtype), count)
         firsts = tile_origins(lanes, count)
         for block in serial(len(firsts)):
-            first, offsets = tile_origin(block, lanes, count), np.arange(lanes)
-            yield Channels(firsts, offsets, block), first, first + const(offsets, INDEX)
+            first = tile_origin(block, lanes, count)
+            yield Channels(firsts, np.arange(lanes), block), first, first + lane_numbers(lanes)
 
     def evaluate(self, square: Sequence[Expr], evaluated: View, local: Sequence[Expr]) -> None:
         (y, x), span = self.origin(square), self.transform.span

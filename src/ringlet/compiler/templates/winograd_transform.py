@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from ringlet.graph import Array, DType
-from ringlet.kernel import Convolution, Expr, View, multiply_add
+from ringlet.kernel import Convolution, Expr, multiply_add
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,9 @@ class Transform:
 
     def is_exact_for(self, convolution: Convolution) -> bool:
         """Whether int16 holds the evaluated weights, and the sums can spare the lost bits."""
-        weights, (negative, positive) = convolution.filter, convolution.weight_sums
-        assert not isinstance(weights, View)
+        negative, positive = convolution.weight_sums
         gain = np.abs(self._evaluation).sum(axis=1).max() ** 2
-        fits = gain * max(-int(weights.min()), int(weights.max())) <= self.dtype.limits[1]
+        fits = gain * max(map(abs, convolution.weight_range)) <= self.dtype.limits[1]
         # Whether inputs are stored as int8 or as uint8, no sum comes to 256 times as much.
         reach = 256 * max(-int(negative.min()), int(positive.max()))
         return bool(fits) and reach << self._lost_bits < 2**31
