@@ -1,11 +1,25 @@
-"""Places temporary buffers in one arena, so that those in use at one time never overlap."""
+"""Gives buffers their offsets. In an arena, only those in use at one time need be apart."""
 
 from __future__ import annotations
 
 from bisect import insort
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ringlet.kernel.buffers import Buffer
+from ringlet.targets.arguments import ALIGNMENT
+
+
+@dataclass
+class Allocator:
+    """Gives out places one after the other."""
+
+    end: int = 0
+
+    def take(self, size: int, alignment: int = ALIGNMENT) -> int:
+        offset = self.end + -self.end % alignment
+        self.end = offset + size
+        return offset
 
 
 def plan_arena(steps: Sequence[Sequence[Buffer]], alignment: int) -> tuple[dict[Buffer, int], int]:

@@ -12,7 +12,7 @@ import numpy as np
 from ringlet.compiler.description import describe, initial_bytes, named_states, port_view
 from ringlet.compiler.limits import check_arena, check_work
 from ringlet.compiler.lower import lower
-from ringlet.compiler.memory import plan_arena
+from ringlet.compiler.memory import Allocator, plan_arena
 from ringlet.compiler.outlining import outline
 from ringlet.compiler.vectorize import vectorized
 from ringlet.graph import Array, Graph, Port
@@ -105,12 +105,10 @@ class _Memory:
         offsets, self.arena_bytes = plan_arena(temporaries, ALIGNMENT)
         check_arena(self.arena_bytes)
         self._places |= {buffer: (Region.ARENA, offset) for buffer, offset in offsets.items()}
-        self._constant_bytes = 8 * (4 * len(steps) + 2 * sum(map(len, used)))
+        self._constants = Allocator(end=8 * (4 * len(steps) + 2 * sum(map(len, used))))
         for buffer in (buffer for each in used for buffer in each):
             if buffer not in self._places:
-                start = self._constant_bytes + -self._constant_bytes % ALIGNMENT
-                self._places[buffer] = Region.CONSTANTS, start
-                self._constant_bytes = start + buffer.bytes
+                self._places[buffer] = Region.CONSTANTS, self._constants.take(buffer.bytes)
 
     def constants(self, functions: Sequence[int]) -> Array:
         """With the driver's table of steps in front, and then the places of their buffers."""
@@ -120,9 +118,9 @@ class _Memory:
             places_at = 8 * (4 * len(self._steps) + len(places))
             records += [function, step.items, step.chunks_per_thread, places_at]
             places += [number for buffer in step.kernel.buffers for number in self._places[buffer]]
-        image = aligned_bytes(self._constant_bytes)
+        image = aligned_bytes(self._constants.end)
         for buffer, (_, offset) in self._places.items():
-            if buffer.is_constant and buffer.data is not None:
-                image[offset : offset + buffer.bytes].view(buffer.dtype.numpy)[:] = buffer.data
+            if buffer.is_constant:
+                buffer.move_into(image, offset)
         image[: 8 * len(records + places)].view(np.int64)[:] = records + places
         return image

@@ -57,6 +57,13 @@ class Buffer:
     def is_constant(self) -> bool:
         return self.lifetime is Lifetime.CONSTANT
 
+    def move_into(self, memory: Array, start: int) -> None:
+        """Keeps its data among those bytes from now on, so that large weights never exist twice."""
+        assert self.data is not None
+        place = memory[start : start + self.bytes].view(self.dtype.numpy)
+        place[:] = self.data
+        object.__setattr__(self, "data", place)
+
     @cached_property
     def bounds(self) -> Interval | None:
         if not self.is_constant or self.data is None or self.dtype.is_float or not self.size:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ringlet.compiler.description import describe, initial_bytes, named_states, port_view
 from ringlet.compiler.lower import lower
-from ringlet.compiler.memory import plan_arena
+from ringlet.compiler.memory import Allocator, plan_arena
 from ringlet.errors import ExecutionError
 from ringlet.graph import Array, Graph, Port
 from ringlet.kernel.buffers import Buffer, Lifetime
@@ -63,14 +63,14 @@ def compile_graph(graph: Graph, inputs: list[Port], outputs: list[Port], device:
             steps += own
 
     initial = {name: initial_bytes(buffer) for buffer, name in states.items()}
-    memory = _Allocator(end=ALIGNMENT)
+    memory = Allocator(end=ALIGNMENT)
     state_offsets = {name: memory.take(len(values)) for name, values in initial.items()}
     offsets = {buffer: state_offsets[name] for buffer, name in states.items()}
     offsets |= {view.buffer: memory.take(view.buffer.bytes) for view in views}
     in_arena, arena_bytes = plan_arena(list(_uses_at_one_time(steps)), ALIGNMENT)
     arena = memory.take(arena_bytes)
     offsets |= {buffer: arena + offset for buffer, offset in in_arena.items()}
-    constants = _Allocator()
+    constants = Allocator()
     records = [constants.take(4 + 4 * len(step.kernel.buffers), alignment=4) for step in steps]
     offsets |= {each: constants.take(each.bytes) for each in _buffers(steps) if each.is_constant}
     _check_size(device, "tensors", memory.end + SLACK)
@@ -145,16 +145,6 @@ def _uses_at_one_time(steps: Sequence[_Step]) -> Iterator[list[Buffer]]:
         position += 1 if step.kernel.text else 1 + step.size
 
 
-@dataclass
-class _Allocator:
-    end: int = 0
-
-    def take(self, size: int, alignment: int = ALIGNMENT) -> int:
-        offset = self.end + -self.end % alignment
-        self.end = offset + size
-        return offset
-
-
 def _check_size(device: Device, noun: str, size: int) -> None:
     if size > (most := min(device.largest_buffer_bytes, _MOST_BYTES)):
         raise ExecutionError(
@@ -172,5 +162,5 @@ def _constants(
         image[start : start + 4 * len(record)].view(np.uint32)[:] = record
     for buffer, start in offsets.items():
         if buffer.is_constant:
-            image[start : start + buffer.bytes] = initial_bytes(buffer)
+            buffer.move_into(image, start)
     return image
