@@ -34,19 +34,21 @@ class Predictions:
 
     @staticmethod
     def of(
-        engine: Engine | Device, source: DataSource | None, options: DataOptions | None = None
+        engine: Engine | Device, samples: DataSource | None, options: DataOptions | None = None
     ) -> Predictions:
-        """Real values. A model without inputs needs no source, and runs once."""
-        if source is None and not engine.inputs:
+        """Real values. A model without inputs needs no samples, and runs once."""
+        if samples is None and not engine.inputs:
             pairs = zip(engine.outputs, engine.run(), strict=True)
             reals = [port.quant.dequantize(x) if port.quant else x for port, x in pairs]
             return Predictions(engine.outputs, [x[np.newaxis] for x in reals], None, [])
-        if source is None:
-            raise OptionError("the model has inputs, so it needs data; give a data set")
-        samples = Samples(source, engine.inputs, options or DataOptions())
-        result = engine.predict(samples)
+        if samples is None:
+            raise OptionError(
+                "the model has inputs, so it needs data; give it with the option samples"
+            )
+        data = Samples(samples, engine.inputs, options or DataOptions())
+        result = engine.predict(data)
         outputs = result if isinstance(result, list) else [result]
-        return Predictions(engine.outputs, outputs, samples.labels, samples.notes)
+        return Predictions(engine.outputs, outputs, data.labels, data.notes)
 
     def as_codes(self) -> Predictions:
         """With quantized outputs in the model's own types."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from numbers import Integral
 from time import perf_counter
 from typing import TYPE_CHECKING, TypeVar
 
@@ -14,14 +15,17 @@ import numpy as np
 from ringlet.display import Report
 from ringlet.errors import OptionError
 from ringlet.graph import Array, Port
+from ringlet.runtime import Engine
+from ringlet.runtime.values import own_values
 
 if TYPE_CHECKING:
     from ringlet.data import DataOptions, DataSource
-    from ringlet.runtime import Engine
 
 T = TypeVar("T")
 
 _FEWEST_RUNS, _MOST_LAYER_RUNS = 3, 1000
+# One run says little of layers that take no longer than reading the clock.
+_LEAST_LAYER_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,11 @@ def benchmark(
 
     A model with state is reset afterwards.
     """
-    if not 0 < seconds < math.inf:
+    if not isinstance(engine, Engine):
+        raise OptionError("benchmark takes an engine; give it the result of ringlet.compile")
+    if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
         raise OptionError(f"seconds is {seconds!r}; give a positive number")
-    if runs is not None and runs < 1:
+    if runs is not None and not (isinstance(runs, Integral) and runs >= 1):
         raise OptionError(f"runs is {runs!r}; give a whole number, at least 1")
     inputs = (
         random_inputs(engine.inputs)
@@ -82,7 +88,9 @@ def benchmark(
     # Warms the caches, wakes the threads, and compiles for the sample's shapes.
     list(_repeated(timed, seconds / 10, runs and 1))
     totals = np.fromiter(_repeated(timed, seconds, runs), float)
-    layer_runs = min(len(totals) // 4 + 1, _MOST_LAYER_RUNS)
+    median, fastest, p10, p90 = np.percentile(totals, [50, 0, 10, 90]).tolist()
+    wanted = max(len(totals) // 4, int(_LEAST_LAYER_SECONDS / median))
+    layer_runs = min(wanted + 1, _MOST_LAYER_RUNS)
     by_layer = np.median([engine.time_layers(inputs) for _ in range(layer_runs)], axis=0)
     engine.reset()
     layers = [
@@ -97,7 +105,6 @@ def benchmark(
         )
         for each, time in zip(engine.layers, by_layer.tolist(), strict=True)
     ]
-    median, fastest, p10, p90 = np.percentile(totals, [50, 0, 10, 90]).tolist()
     work = sum(layer.multiply_adds for layer in layers)
     return Timing(
         engine.isa,
@@ -142,7 +149,5 @@ def first_inputs(
     from ringlet.data import DataOptions, Samples
 
     sample = next(iter(Samples(source, ports, options or DataOptions())))
-    return [
-        port.quant.quantize(real, port.dtype) if port.quant else real.astype(port.dtype.numpy)
-        for port, real in zip(ports, sample, strict=True)
-    ]
+    pairs = zip(ports, sample, strict=True)
+    return [own_values(real[np.newaxis], port)[0, ...] for port, real in pairs]

@@ -184,3 +184,9 @@ def test_demo(cli):
     assert demo["int8"]["file_bytes"] < demo["float32"]["file_bytes"] / 2
     assert f"{demo['int8']['accuracy']:.1%}" in cli("demo -o tour").out
     assert cli("run tour/net.tflite -d tour/test.npz --json").json["samples"] == 500
+
+
+@pytest.mark.parametrize("options", [{"runs": 1.5}, {"seconds": "1"}, {"engine": "net.tflite"}])
+def test_benchmark_refuses_what_it_cannot_time(files, options):
+    with pytest.raises(ringlet.OptionError):
+        ringlet.benchmark(**{"engine": ringlet.compile(files / "int8.tflite")} | options)

@@ -54,7 +54,7 @@ def contents():
         (f"{QUANTIZE} -o out.tflite --data test.npz", 2, "SIGNATURE=PATH"),
         (QUANTIZE, 2, "--output"),
         ("convert net.tflite", 2, "output"),
-        ("run net.tflite", 2, "data"),
+        ("run net.tflite", 2, "--data"),
         ("bench net.tflite --threads 0", 2, "threads"),
         ("bench net.tflite --isa z80", 2, "z80"),
         ("bench net.tflite --seconds nan", 2, "seconds"),
@@ -66,7 +66,7 @@ def contents():
         ("run net.tflite test.npz", 2, "for example: ringlet run"),
         ("bench net.tflite --threads many", 2, "--threads"),
         ("demo -o .", 1, "test.npz exists already"),
-        ("demo -o net.tflite", 1, "cannot make net.tflite"),
+        ("demo -o net.tflite", 1, "cannot write net.tflite"),
         (f"{QUANTIZE} -o out.tflite --save-ranges a.json --save-config ./a.json", 2, "one file"),
         ("completion csh", 2, "zsh"),
         ("verify net.tflite --dtype input_type", 2, "--dtype is 'input_type'"),
@@ -198,3 +198,15 @@ def test_a_closed_pipe_is_no_cause_for_a_traceback(cli, line):
     result = subprocess.run(PROGRAM + line.split(), stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (1, b"")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("redirection", "status", "message"),
+    [(">/dev/full", 1, "error: [Errno 28] No space left on device\n"), (">&- 2>&-", 0, "")],
+)
+def test_output_that_cannot_be_written_is_no_cause_either(cli, redirection, status, message):
+    line = f"{shlex.join(PROGRAM)} calibrate net.tflite -d calibration.npy -o r.json {redirection}"
+    result = subprocess.run(line, shell=True, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (status, message)
+    assert Path("r.json").exists()

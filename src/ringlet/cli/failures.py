@@ -12,7 +12,13 @@ from ringlet.report.diagnostics import error_lines
 from ringlet.report.terminal import show
 
 # Python's names for the flags that are called otherwise.
-_PARAMETERS = {"input_shapes": "shape", "shapes": "shape", "layers": "layer"}
+_PARAMETERS = {
+    "evaluation": "test_data",
+    "input_shapes": "shape",
+    "layers": "layer",
+    "samples": "data",
+    "shapes": "shape",
+}
 _QUOTED = r""""[^"]*"|(?<!\w)'[^']*'"""
 _INTRODUCED = r"the (?:data )?options? (?P<names>[a-z_]+(?: (?:and|or) [a-z_]+)?)"
 # In an OptionError: the subject of the sentence, or a word that only Python would write.

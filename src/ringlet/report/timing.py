@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ringlet.report.terminal import Cell, amount, bar, duration, facts, joined, size, styled, table
 from ringlet.text import counted
-from ringlet.timing import Timing
+
+if TYPE_CHECKING:
+    from ringlet.timing import Timing
 
 
 def timing_lines(timing: Timing, name: str = "model", with_layers: bool = True) -> list[Cell]:

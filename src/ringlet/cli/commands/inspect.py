@@ -46,14 +46,14 @@ def command(
     from ringlet.report.terminal import show, show_json
 
     summary = summarize(model)
-    is_small = (summary.file_bytes or 0) <= _MOST_PLANNED_BYTES
-    needs = _needs(model, target) if is_small or target else None
+    is_planned = target or (summary.file_bytes or 0) <= _MOST_PLANNED_BYTES
     if json:
-        show_json(asdict(summary) | {"export": needs})
-    else:
-        show(*summary_lines(summary, str(model), with_layers=not brief))
-        if needs:
-            show("", *needs_lines(needs))
+        show_json(asdict(summary) | {"export": _needs(model, target) if is_planned else None})
+        return
+    # Planning takes longer than all the rest, so the rest does not wait for it.
+    show(*summary_lines(summary, str(model), with_layers=not brief))
+    if is_planned and (needs := _needs(model, target)):
+        show("", *needs_lines(needs))
 
 
 def _needs(model: Path, target: str | None) -> Needs | None:
