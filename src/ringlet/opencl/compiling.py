@@ -44,6 +44,16 @@ class _Step:
     size: int
 
 
+@dataclass(frozen=True)
+class _Memory:
+    """For one sample: the status, the state, the ports and then the arena."""
+
+    offsets: dict[Buffer, int]
+    states: dict[str, int]
+    arena_bytes: int
+    size: int
+
+
 def compile_graph(graph: Graph, inputs: list[Port], outputs: list[Port], device: Device) -> Program:
     """Changes the graph, which must be resolved."""
     optimize(graph)
@@ -62,49 +72,35 @@ def compile_graph(graph: Graph, inputs: list[Port], outputs: list[Port], device:
             states = named_states(layer.nodes, _buffers(own)) | states
             steps += own
 
-    initial = {name: initial_bytes(buffer) for buffer, name in states.items()}
-    memory = Allocator(end=ALIGNMENT)
-    state_offsets = {name: memory.take(len(values)) for name, values in initial.items()}
-    offsets = {buffer: state_offsets[name] for buffer, name in states.items()}
-    offsets |= {view.buffer: memory.take(view.buffer.bytes) for view in views}
-    in_arena, arena_bytes = plan_arena(list(_uses_at_one_time(steps)), ALIGNMENT)
-    arena = memory.take(arena_bytes)
-    offsets |= {buffer: arena + offset for buffer, offset in in_arena.items()}
-    constants = Allocator()
-    records = [constants.take(4 + 4 * len(step.kernel.buffers), alignment=4) for step in steps]
-    offsets |= {each: constants.take(each.bytes) for each in _buffers(steps) if each.is_constant}
-    _check_size(device, "tensors", memory.end + SLACK)
-    _check_size(device, "weights", constants.end + SLACK)
-
-    texts = dict.fromkeys(step.kernel.text for step in steps if step.kernel.text)
-    names = {text: f"step{number}" for number, text in enumerate(texts)}
-    kernels = [text.replace("$name", name) for text, name in names.items()]
+    ports = [view.buffer for view in views]
+    memory = _lay_out(steps, ports, states)
+    _check_size(device, "tensors", memory.size)
+    records, constants = _constants(steps, memory, device)
+    source, names = _source(steps)
     plan = Plan(
-        "\n".join([prelude(), *kernels]),
+        source,
         [
             Step(names[step.kernel.text], step.size, record)
             if step.kernel.text
-            else Step("", step.size, offsets[step.kernel.buffers[0]])
+            else Step("", step.size, memory.offsets[step.kernel.buffers[0]])
             for step, record in zip(steps, records, strict=True)
         ],
-        [offsets[view.buffer] for view in views],
-        state_offsets,
-        memory.take(0),
+        [memory.offsets[port] for port in ports],
+        memory.states,
+        memory.size,
     )
-    image = _constants(steps, records, offsets, constants.end)
-    work = float(sum(layer.multiply_adds for layer in layers)) / target.vector_bytes
     return Program(
         device.label,
         inputs,
         outputs,
         layers,
-        plan.encoded(),
-        {},
-        image,
-        initial,
-        arena_bytes,
-        work,
-        0,
+        code=plan.encoded(),
+        entry_points={},
+        constants=constants,
+        states={name: initial_bytes(buffer) for buffer, name in states.items()},
+        arena_bytes=memory.arena_bytes,
+        cycles=sum(layer.multiply_adds for layer in layers) / target.vector_bytes,
+        shared_cycles=0,
     )
 
 
@@ -136,6 +132,26 @@ def _buffers(steps: Iterable[_Step]) -> list[Buffer]:
     return list(dict.fromkeys(buffer for step in steps for buffer in step.kernel.buffers))
 
 
+def _source(steps: Iterable[_Step]) -> tuple[str, dict[str, str]]:
+    """Also gives each kernel's name, by its text. Steps with the same text share a kernel."""
+    texts = dict.fromkeys(step.kernel.text for step in steps if step.kernel.text)
+    names = {text: f"step{number}" for number, text in enumerate(texts)}
+    kernels = [text.replace("$name", name) for text, name in names.items()]
+    return "\n".join([prelude(), *kernels]), names
+
+
+def _lay_out(steps: Sequence[_Step], ports: Sequence[Buffer], states: dict[Buffer, str]) -> _Memory:
+    memory = Allocator(end=ALIGNMENT)
+    sizes = {name: buffer.bytes for buffer, name in states.items()}
+    state_offsets = {name: memory.take(size) for name, size in sizes.items()}
+    offsets = {buffer: state_offsets[name] for buffer, name in states.items()}
+    offsets |= {port: memory.take(port.bytes) for port in ports}
+    in_arena, arena_bytes = plan_arena(list(_uses_at_one_time(steps)), ALIGNMENT)
+    arena = memory.take(arena_bytes)
+    offsets |= {buffer: arena + offset for buffer, offset in in_arena.items()}
+    return _Memory(offsets, state_offsets, arena_bytes, memory.take(0))
+
+
 def _uses_at_one_time(steps: Sequence[_Step]) -> Iterator[list[Buffer]]:
     """A loop counts as one step, since its end comes before its start."""
     position = 0
@@ -146,6 +162,7 @@ def _uses_at_one_time(steps: Sequence[_Step]) -> Iterator[list[Buffer]]:
 
 
 def _check_size(device: Device, noun: str, size: int) -> None:
+    size += SLACK
     if size > (most := min(device.largest_buffer_bytes, _MOST_BYTES)):
         raise ExecutionError(
             f"the model's {noun} take {size:,} bytes, and a buffer on {device.label} holds at "
@@ -153,14 +170,16 @@ def _check_size(device: Device, noun: str, size: int) -> None:
         )
 
 
-def _constants(
-    steps: Sequence[_Step], records: Sequence[int], offsets: dict[Buffer, int], size: int
-) -> Array:
-    image = aligned_bytes(size)
+def _constants(steps: Sequence[_Step], memory: _Memory, device: Device) -> tuple[list[int], Array]:
+    """Where each step's record starts, and the bytes of the records and the weights."""
+    room = Allocator()
+    records = [room.take(4 + 4 * len(step.kernel.buffers), alignment=4) for step in steps]
+    weights = {each: room.take(each.bytes) for each in _buffers(steps) if each.is_constant}
+    _check_size(device, "weights", room.end)
+    image, offsets = aligned_bytes(room.end), memory.offsets | weights
     for number, (step, start) in enumerate(zip(steps, records, strict=True)):
         record = [number * CODES_PER_STEP, *[offsets[buffer] for buffer in step.kernel.buffers]]
         image[start : start + 4 * len(record)].view(np.uint32)[:] = record
-    for buffer, start in offsets.items():
-        if buffer.is_constant:
-            buffer.move_into(image, start)
-    return image
+    for buffer, start in weights.items():
+        image[start : start + buffer.bytes] = initial_bytes(buffer)
+    return records, image

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ringlet.runtime.runner import Pool
     from ringlet.runtime.state import State
 
-_NO_PACKAGE = 'OpenCL needs the package pyopencl; install it with: pip install pyopencl'
+_NO_PACKAGE = "OpenCL needs the package pyopencl; install it with: pip install pyopencl"
 _NO_DRIVER = (
     "no OpenCL device was found; install your GPU's OpenCL driver, or PoCL to use the processor "
     "(on Debian and Ubuntu: apt install pocl-opencl-icd)"

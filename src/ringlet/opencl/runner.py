@@ -18,14 +18,13 @@ from ringlet.opencl.driver import Memory, Place, built, calling, new_queue
 from ringlet.opencl.plan import CODES_PER_STEP, Plan, Step
 from ringlet.program import SLACK, Program
 from ringlet.runtime.arrays import empty
+from ringlet.runtime.runner import JUNK, largest_batch
 from ringlet.runtime.session import Session
 from ringlet.runtime.state import State
 
-_MOST_SAMPLES, _MOST_BATCH_BYTES = 64, 256 << 20
-# A processor is kept busy by far less, and is faster while a batch fits its cache.
+# A processor is kept busy by few samples, and is faster while a batch fits its cache.
 _MOST_CACHED_BATCH_BYTES = 1 << 20
 _WORK_GROUP_SIZE = 64
-_JUNK = np.full(1, 0xDB, np.uint8)
 
 
 def _download(device: Device, memory: Memory, places: list[Place]) -> None:
@@ -93,16 +92,16 @@ class DeviceRunner:
     def scramble(self) -> None:
         with self._in_use():
             state_end = max((at + len(piece) for piece, at in self._pieces), default=0)
-            self._memory.fill(_JUNK, state_end)
+            self._memory.fill(np.full(1, JUNK, np.uint8), state_end)
 
     def _largest_batch(self) -> int:
         """Samples go one by one if each depends on the last, or may take its own path."""
         if self.is_stateful or not all(step.kernel for step in self._plan.steps):
             return 1
         device = self._device
-        room = _MOST_CACHED_BATCH_BYTES if device.kind == "cpu" else _MOST_BATCH_BYTES
-        room = min(room, device.largest_buffer_bytes - SLACK, device.memory_bytes // 8)
-        return min(max(room // self._plan.memory_bytes, 1), _MOST_SAMPLES)
+        rooms = [device.largest_buffer_bytes - SLACK, device.memory_bytes // 8]
+        rooms += [_MOST_CACHED_BATCH_BYTES] * (device.kind == "cpu")
+        return largest_batch(self._plan.memory_bytes, *rooms)
 
     def _built_kernels(self) -> dict[int, tuple[Any, int, int]]:
         """By step: the kernel, how many work-items it takes, and how many form a group."""

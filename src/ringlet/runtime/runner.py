@@ -12,7 +12,13 @@ from ringlet.runtime.executable import Executable
 from ringlet.runtime.session import Session
 from ringlet.runtime.state import State
 
-_JUNK = 0xDB
+JUNK = 0xDB
+_MOST_SAMPLES, _MOST_BATCH_BYTES = 64, 256 << 20
+
+
+def largest_batch(sample_bytes: int, *rooms: int) -> int:
+    """How many samples a device should take at once, given its own limits in bytes."""
+    return min(max(min([_MOST_BATCH_BYTES, *rooms]) // max(sample_bytes, 1), 1), _MOST_SAMPLES)
 
 
 class Runner(Protocol):
@@ -101,7 +107,7 @@ class SessionPool:
 
     def scramble(self) -> None:
         with self._session() as session:
-            session.arena[:] = _JUNK
+            session.arena[:] = JUNK
 
     @contextmanager
     def _session(self, alone: bool = False) -> Iterator[Session]:

@@ -23,7 +23,7 @@ from ringlet.runtime import watch
 from ringlet.runtime.arrays import dense, joined
 from ringlet.runtime.cache import Entry
 from ringlet.runtime.recent import Recent
-from ringlet.runtime.runner import Accelerator, Pool, SessionPool
+from ringlet.runtime.runner import Accelerator, Pool, SessionPool, largest_batch
 from ringlet.runtime.segments import Segment, Values
 from ringlet.runtime.session import Session
 from ringlet.runtime.state import State
@@ -34,7 +34,6 @@ from ringlet.verification.structure import is_deferred
 _MOST_BYTES_KEPT, _LEAST_BYTES = 256 << 20, 256 << 10
 # What the host spends on an inference, roughly; the segments are unknown beforehand.
 _CYCLES = 300_000
-_MOST_SAMPLES, _MOST_BATCH_BYTES = 64, 256 << 20
 
 
 class StagedRunner:
@@ -60,7 +59,7 @@ class StagedRunner:
         if inputs and not self.is_stateful and not any(map(is_deferred, graph.nodes)):
             results = [tensor for node in graph.nodes for tensor in node.outputs]
             size = sum(tensor.size * tensor.dtype.numpy.itemsize for tensor in results)
-            self.batch = min(_MOST_BATCH_BYTES // (size + 1) + 1, _MOST_SAMPLES)
+            self.batch = largest_batch(size)
 
     @property
     def arena_bytes(self) -> int:
