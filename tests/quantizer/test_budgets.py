@@ -8,20 +8,22 @@ from support.oracles import tflite_micro
 from support.quantizing import decibels, errors, in_litert, predict, quality, uniform
 
 import ringlet
+from ringlet.quantizer.refinement.scoring import Score
 from ringlet.storage import to_bytes
 
 SAMPLES, UNSEEN = uniform(-1, 1, 90, 1, 64, seed=1), uniform(-1, 1, 60, 1, 64, seed=2)
 
 
-def layer(b, x, units, name, size=1.0, offset=0.0):
+def layer(b, x, units, name, size=1.0, offset=0.0, **options):
     weights = size * uniform(-1, 1, units, x.shape[-1], seed=len(name)) / 4
-    return b.add("FULLY_CONNECTED", x, weights, np.full(units, offset, "f"), name=name)
+    return b.add("FULLY_CONNECTED", x, weights, np.full(units, offset, "f"), name=name, **options)
 
 
 def with_a_fragile_tensor():
-    """Its small signal rides on a large offset."""
+    """Its small signal rides on a large offset, and the activation keeps that from fusing away."""
     b = ringlet.Builder()
-    y = layer(b, layer(b, b.input([1, 64]), 64, "wide"), 8, "raised", offset=100)
+    y = layer(b, b.input([1, 64]), 64, "wide")
+    y = layer(b, y, 8, "raised", offset=100, fused_activation_function="RELU")
     return b.model(layer(b, b.add("SUB", y, 100.0, name="lowered"), 32, "last"))
 
 
@@ -85,3 +87,9 @@ def test_a_budget_that_cannot_be_met_is_an_error(options, message):
 def test_a_budget_needs_samples_to_judge_by():
     with pytest.raises(ringlet.RingletError, match="at least 4 different samples"):
         ringlet.quantize(with_a_faint_branch(), SAMPLES[:2], min_snr=20)
+
+
+def test_errors_that_few_samples_cause_get_a_wider_margin():
+    even, rare = Score([np.full(100, 1e-4)]), Score([np.repeat([2e-3, 0], [5, 95])])
+    assert [even.decibels(), even.decibels(3), rare.decibels()] == pytest.approx([40] * 3)
+    assert rare.decibels(3) < rare.decibels() - 5

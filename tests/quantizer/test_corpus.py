@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.corpus import CORPUS, corpus_models, needs_corpus
 from support.oracles import OracleRefused, litert, litert_reference, tflite_micro
-from support.quantizing import codes, decibels, errors, in_litert, predict
+from support.quantizing import codes, decibels, errors, in_litert, predict, quality
 
 import ringlet
 from ringlet import DataOptions, RingletError
@@ -106,3 +106,14 @@ def test_an_lstm_keeps_its_accuracy_in_tflite_micro():
     pictures = test["x"][:100, None] / 255
     found = [in_litert(quantized, [[picture]], tflite_micro)[0].argmax() for picture in pictures]
     assert np.mean(found == test["y"][:100]) >= 0.96
+
+
+@pytest.mark.parametrize(("first", "count"), [(0, 4), (10, 10)])
+def test_a_few_samples_leave_resnet_no_worse_than_min_max(first, count):
+    model = CORPUS / "mlperf-tiny/pretrainedResnet.tflite"
+    pictures, test = (
+        np.load(CORPUS / f"data/cifar10-{part}.npz")["x"] for part in ("calib", "test")
+    )
+    samples = pictures[first : first + count]
+    refined, plain = (ringlet.quantize(model, samples, fast=fast) for fast in (False, True))
+    assert quality(model, refined, test[:200]) >= quality(model, plain, test[:200])

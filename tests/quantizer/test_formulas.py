@@ -6,6 +6,7 @@ from support.quantizing import classifier, quality, tensor, uniform
 
 import ringlet
 from ringlet import Builder, DType
+from ringlet.graph import round_half_away
 from ringlet.quantizer import formulas
 
 
@@ -74,3 +75,12 @@ def test_a_max_pool_keeps_its_inputs_parameters_only_in_tf_style():
             tensor(quantized, n).quant for n in ("body/conv", "body/pool", "head/flat")
         )
         assert (conv == pool, pool == flat) == (is_tf_style, True)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_rounding_is_exact_beside_ties(kind):
+    ties = np.concatenate([np.arange(300), 2.0 ** np.arange(9, np.finfo(kind).nmant)]) + 0.5
+    ties = ties.astype(kind)
+    for sign in (1, -1):
+        assert np.array_equal(round_half_away(sign * ties), sign * (ties + 0.5))
+        assert np.array_equal(round_half_away(sign * np.nextafter(ties, 0)), sign * (ties - 0.5))

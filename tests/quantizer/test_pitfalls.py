@@ -342,3 +342,16 @@ def test_order_batching_and_threads_do_not_matter():
     ]
     assert len(set(files)) == 1
     assert not errors(files[0], dtype="int8")
+
+
+@pytest.mark.parametrize("is_composite", [False, True])
+def test_an_infinite_constant_is_blamed_and_not_the_sample(is_composite):
+    b, inner = Builder(), Builder()
+    operands = b.input([2]), b.constant(np.float32([0, -np.inf]), name="offsets")
+    if is_composite:
+        body = inner.graph(inner.add("ADD", inner.input([2]), inner.input([2])))
+        y = b.add("STABLEHLO_COMPOSITE", *operands, decomposition_subgraph=body)
+    else:
+        y = b.add("ADD", *operands)
+    with pytest.raises(ringlet.RingletError, match=r'constant "offsets" holds NaN or infinity'):
+        ringlet.quantize(b.model(y), uniform(0, 1, 5, 2))

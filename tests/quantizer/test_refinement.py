@@ -19,7 +19,9 @@ from support.quantizing import (
 )
 
 import ringlet
+from ringlet.quantizer.ranges import Span
 from ringlet.quantizer.refinement import fitting
+from ringlet.quantizer.refinement.clipping import choose_ranges
 from ringlet.quantizer.refinement.draft import Draft
 from ringlet.quantizer.refinement.equalizing import equalize
 from ringlet.quantizer.refinement.linear import Linear
@@ -238,3 +240,15 @@ def test_compensated_rounding_beats_the_nearest_codes():
     assert np.array_equal(codes, np.rint(codes).clip(-7, 7))
     compensated, nearest = (np.square(rows @ (c - steps).mT).sum() for c in (codes, np.rint(steps)))
     assert compensated < nearest / 2
+
+
+@pytest.mark.parametrize("count", [4, 10])
+def test_a_few_samples_do_not_stretch_ranges(count):
+    b = ringlet.Builder()
+    y = b.add("FULLY_CONNECTED", b.input([1, 32]), uniform(-1, 1, 64, 32), name="y")
+    graph, samples = b.graph(b.add("TANH", b.add("SQUARE", y))), uniform(-1, 1, count, 1, 32)
+    found = observe(graph, [samples], runner := NodeRunner(), False, lambda: None)
+    seen = {each: Span.of(found[each].rows) for each in found}
+    precisions = dict.fromkeys(graph.nodes, Precision.named("int8"))
+    choose_ranges(draft := Draft(graph, precisions, dict(seen), found, set(), runner))
+    assert draft.spans[y] == seen[y]

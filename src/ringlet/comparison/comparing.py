@@ -21,10 +21,10 @@ from ringlet.comparison.tracing import Tracer
 from ringlet.data import DataOptions, DataSource, Samples
 from ringlet.errors import DataError
 from ringlet.files import StrPath
-from ringlet.graph import Array, Tensor
+from ringlet.graph import Array, Model, Node, Tensor
 from ringlet.quantizer import running
 from ringlet.quantizer.options import Options, Progress
-from ringlet.quantizer.source import ModelSource, alone, described
+from ringlet.quantizer.source import ModelSource, alone, described, first_quantized, loaded
 from ringlet.quantizer.visibility import Visible, visibility
 from ringlet.runtime import compile
 from ringlet.runtime.tasks import Batch, mapped_ahead
@@ -55,11 +55,11 @@ def compare(
     layer's time. The first model may be quantized too: then `first_difference` is of interest.
     """
     options = Options(keep_state=keep_state, input_shapes=input_shapes or {}, progress=progress)
-    pair = pair_models(float_model, quantized_model, signature, options.input_shapes)
+    models = loaded(float_model), loaded(quantized_model)
+    pair, taps, unmatched = _matched(*models, signature, options.input_shapes)
     data = Samples(samples, pair.quantized.inputs, data_options or DataOptions())
     classes = data.labels if labels is None else read_labels(labels)
     outputs = _output_meters(pair, classes, are_given=labels is not None)
-    taps, unmatched = match_layers(pair)
 
     options.announce("compiling")
     tracer = Tracer(pair, taps, running.keeps_state(pair.quantized.graph, options))
@@ -96,6 +96,19 @@ def compare(
         notes=data.notes,
         warnings=list(adviser.warnings()),
     )
+
+
+def _matched(
+    first: Model, second: Model, signature: str | None, shapes: Mapping[str, Sequence[int]]
+) -> tuple[Pair, list[Tap], list[Node]]:
+    """Fusion can change the layout of layers, so the float model follows where that helps."""
+    pair = pair_models(first, second, signature, shapes)
+    taps, unmatched = match_layers(pair)
+    if unmatched and not first_quantized(first):
+        fused = pair_models(first, second, signature, shapes, fuses=True)
+        if len((matches := match_layers(fused))[1]) < len(unmatched):
+            return fused, *matches
+    return pair, taps, unmatched
 
 
 def _output_meters(pair: Pair, labels: Array | None, are_given: bool) -> list[OutputMeter]:

@@ -31,11 +31,11 @@ def decibels(signal: float, noise: float) -> float | None:
 
 def _energy(values: Array) -> float:
     flat = values.reshape(-1)
-    total = float(np.einsum("i,i", flat, flat))
+    total = float(flat @ flat)
     if math.isfinite(total):
         return total
     wide = flat[np.isfinite(flat)].astype(np.float64)
-    return float(np.einsum("i,i", wide, wide))
+    return float(wide @ wide)
 
 
 def _limited(values: Array, low: ArrayLike, high: ArrayLike) -> Array:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from ringlet.errors import DataError, OptionError
 from ringlet.graph import Model, Port, Tensor
 from ringlet.graph.origin import mark_origins
+from ringlet.layer_settings import UNCONVERTED
 from ringlet.quantizer import source
-from ringlet.quantizer.source import Entry, ModelSource
+from ringlet.quantizer.fusing import fuse
+from ringlet.quantizer.source import Entry
 from ringlet.text import one_of, quoted
 
 
@@ -25,12 +27,13 @@ class Pair:
 
 
 def pair_models(
-    reference: ModelSource,
-    quantized: ModelSource,
+    first: Model,
+    second: Model,
     signature: str | None,
     shapes: Mapping[str, Sequence[int]],
+    fuses: bool = False,
 ) -> Pair:
-    first, second = source.loaded(reference), source.loaded(quantized)
+    """`fuses` gives the reference the fusions that `quantize` makes, as far as names show them."""
     if source.first_quantized(first) and not source.first_quantized(second):
         raise OptionError("the first model is quantized and the second is not; swap them")
     ours = prepared(second, signature, shapes)
@@ -42,7 +45,8 @@ def pair_models(
         for port, position in zip(ours.inputs, positions, strict=True)
         if -1 in theirs.inputs[position].shape_signature
     }
-    theirs = prepared(first, signature, fixed)
+    names = {tensor.name.removesuffix(UNCONVERTED) for tensor in ours.graph.producers()}
+    theirs = prepared(first, signature, fixed, fuse_except=names if fuses else None)
     return Pair(
         theirs,
         ours,
@@ -52,10 +56,18 @@ def pair_models(
     )
 
 
-def prepared(model: Model, signature: str | None, shapes: Mapping[str, Sequence[int]]) -> Entry:
+def prepared(
+    model: Model,
+    signature: str | None,
+    shapes: Mapping[str, Sequence[int]],
+    fuse_except: set[str] | None = None,
+) -> Entry:
     model = model.copy()
     mark_origins(model)
-    return _entry(source.simplified(source.with_fixed_shapes(model, None, shapes)), signature)
+    model = source.simplified(source.with_fixed_shapes(model, None, shapes))
+    if fuse_except is not None:
+        fuse(model, fuse_except)
+    return _entry(model, signature)
 
 
 def _entry(model: Model, signature: str | None) -> Entry:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ringlet.data import Samples
-from ringlet.errors import DataError
+from ringlet.errors import DataError, QuantizationError
 from ringlet.graph import Array, DType, Model, Tensor
 from ringlet.quantizer import running
 from ringlet.quantizer.masks import STAND_IN, Masks
@@ -18,7 +18,7 @@ from ringlet.quantizer.probes import Field, attach_probes
 from ringlet.quantizer.ranges import Span, Spans
 from ringlet.quantizer.report import Notes
 from ringlet.quantizer.reservoir import Reservoir, capacity
-from ringlet.quantizer.source import Entry, alone
+from ringlet.quantizer.source import Entry, alone, reachable
 from ringlet.quantizer.statistics import STATISTICS, Outliers
 from ringlet.runtime.tasks import Batch
 from ringlet.text import quoted
@@ -31,7 +31,7 @@ class ProbedEntry:
     """An entry point of the float model, compiled with probes."""
 
     def __init__(self, entry: Entry, masks: Masks, options: Options) -> None:
-        self.entry, self._options = entry, options
+        self.entry, self._masks = entry, masks
         part = alone(entry.graph)
         model = part.copy()
         originals: dict[Tensor, Tensor] = {}
@@ -46,17 +46,17 @@ class ProbedEntry:
             ):
                 field_counts[twin] = len(Field) if tensor in masks.suspects else 2
         self.tensors = [originals[twin] for twin in attach_probes(model, field_counts)]
-        self._engine = running.engine_for(model.main)
+        keep_state = running.keeps_state(entry.graph, options)
+        self._compiled = running.Compiled(model.main, keep_state, options.threads)
 
     def run(self, batches: Iterable[Batch] | None) -> Iterator[tuple[Batch, Batch, Array]]:
         """Inputs, outputs, and findings as [sample, tensor, field]. None is for no inputs."""
-        keep_state = running.keeps_state(self.entry.graph, self._options)
         count, done = len(self.entry.outputs), 0
         results: Iterable[tuple[Batch, Batch]]
         if batches is None:
-            results = [([], [array[np.newaxis] for array in self._engine.run()])]
+            results = [([], [array[np.newaxis] for array in self._compiled.engine.run()])]
         else:
-            results = running.results(self._engine, batches, keep_state, self._options.threads)
+            results = self._compiled.results(batches)
         for inputs, outputs in results:
             samples = len(inputs[0]) if inputs else 1
             findings = np.full((samples, len(self.tensors), len(Field)), np.inf, np.float32)
@@ -69,12 +69,33 @@ class ProbedEntry:
     def _refuse_non_finite(self, findings: Array, first_sample: int) -> None:
         if (wrong := np.isneginf(findings).any(axis=2)).any():
             sample, position = np.argwhere(wrong)[0]
+            tensor = self.tensors[position]
+            if constant := self._non_finite_constant_before(tensor):
+                raise QuantizationError(
+                    f"the constant {quoted(constant.name)} holds NaN or infinity, and so does the "
+                    f"tensor {quoted(tensor.name)} that is computed from it; no code stands for "
+                    "those, so give the constant finite values"
+                )
             signature = f" of the signature {quoted(self.entry.key)}" if self.entry.key else ""
             raise DataError(
                 f"sample {first_sample + sample}{signature} makes the float model give NaN or "
-                f"infinity, first in the tensor {quoted(self.tensors[position].name)}; "
+                f"infinity, first in the tensor {quoted(tensor.name)}; "
                 "check the sample's range and normalisation, or leave it out"
             )
+
+    def _non_finite_constant_before(self, tensor: Tensor) -> Tensor | None:
+        """Masks were made finite. Fills pass through tensors that have no probe."""
+        graphs = reachable([self.entry.graph])
+        writers = {each: node for graph in graphs for each, node in graph.producers().items()}
+        carriers = [tensor]
+        for writer in filter(None, map(writers.get, carriers)):
+            for each in writer.present_inputs:
+                if each in self._masks.filled and each not in carriers:
+                    carriers.append(each)
+                is_data = each.dtype.is_float and each not in self._masks.suspects
+                if is_data and each.is_constant and not np.isfinite(each.real_values()).all():
+                    return each
+        return None
 
 
 @dataclass
@@ -83,6 +104,9 @@ class Calibration:
     spans: Spans = field(default_factory=dict)
     seen: Spans = field(default_factory=dict)
     samples: int = 0
+    # Conversions that the samples went through, and doubts about them.
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     # Inputs and float outputs of the first few samples.
     kept: dict[Entry, list[tuple[Batch, Batch]]] = field(default_factory=dict)
     # What refinement works on.
@@ -101,7 +125,7 @@ def calibrate(
     for entry in called:
         options.announce("compiling")
         probed = calibration.probed[entry] = ProbedEntry(entry, masks, options)
-        extremes, ranges = _gather(probed, sources.get(entry), calibration, total, options, notes)
+        extremes, ranges = _gather(probed, sources.get(entry), calibration, total, options)
         for tensor, found, chosen in zip(probed.tensors, extremes, ranges, strict=True):
             if np.isfinite(found[Field.LOW]) or not tensor.size:
                 findings[tensor] = np.minimum(found, findings.get(tensor, found))
@@ -127,7 +151,6 @@ def _gather(
     calibration: Calibration,
     total: int | None,
     options: Options,
-    notes: Notes,
 ) -> tuple[Array, Array]:
     """For each probed tensor: its findings over all samples, and its range by the chosen method."""
     entry, tensors = probed.entry, probed.tensors
@@ -153,12 +176,12 @@ def _gather(
         room -= len(findings)
         calibration.samples += len(findings) if inputs else 0
         options.announce("calibrating", calibration.samples, total)
-    notes.data += samples.notes if samples else []
+    calibration.notes += samples.notes if samples else []
     ranges = statistic.result()
     for position, counter in outliers.items():
         span = _span(ranges[position])
         if usual := counter.usual_reach(span.reach):
-            notes.warnings.append(
+            calibration.warnings.append(
                 f"a few samples stretch the input {quoted(tensors[position].name)} to "
                 f"[{span.low:.4g}, {span.high:.4g}], while most stay within ±{usual:.4g}; "
                 "remove them, or clip them with the method percentile"

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ringlet.graph import Array, Port
-from ringlet.quantizer import running
+from ringlet.graph import Array, Model, Port
 from ringlet.quantizer.options import Options
 from ringlet.quantizer.report import ErrorReport
-from ringlet.quantizer.source import Entry
+from ringlet.quantizer.running import Compiled
+from ringlet.quantizer.source import Entry, entries
 from ringlet.runtime.tasks import Batch
 from ringlet.runtime.values import own_values, real_values
 
@@ -51,6 +51,19 @@ class ErrorMeter:
         )
 
 
+class QuantizedModel:
+    """Judging and reporting run the same code, which is compiled when it is first needed."""
+
+    def __init__(self, model: Model, options: Options) -> None:
+        self.model, self.entries, self._options = model, entries(model), options
+        self._compiled: dict[Entry, Compiled] = {}
+
+    def compiled(self, entry: Entry) -> Compiled:
+        if entry not in self._compiled:
+            self._compiled[entry] = Compiled.of(entry.graph, self._options)
+        return self._compiled[entry]
+
+
 def comparable(found: Array, port: Port, expected: Array) -> Array:
     """An output as real values, if the float model's are."""
     return real_values(found, port) if expected.dtype.kind == "f" else found
@@ -60,16 +73,18 @@ class Evaluation:
     """Of one entry point of the quantized model, given inputs and the float model's outputs."""
 
     def __init__(
-        self, entry: Entry, pairs: Iterable[tuple[Batch, Batch]], options: Options
+        self,
+        entry: Entry,
+        compiled: Compiled,
+        pairs: Iterable[tuple[Batch, Batch]],
+        options: Options,
     ) -> None:
         self._entry = entry
         self._saturated, self._values = np.zeros((2, len(entry.inputs)), np.int64)
         self._expected: deque[Batch] = deque()
         errors = [ErrorMeter() for _ in entry.outputs]
-        engine = running.engine_for(entry.graph)
-        keep_state = running.keeps_state(entry.graph, options)
         done = 0
-        for _, outputs in running.results(engine, self._codes(pairs), keep_state, options.threads):
+        for _, outputs in compiled.results(self._codes(pairs)):
             expected = self._expected.popleft()
             for error, port, want, got in zip(
                 errors, entry.outputs, expected, outputs, strict=True

@@ -46,7 +46,7 @@ def quantize_with_report(
     """As `quantize`, with a report. It measures error on `evaluation`, or on samples set aside."""
     job = _planned(model, samples, dtype=dtype, granularity=granularity, **options)
     best = _best(job)
-    report = summarize(best.job, best.model, evaluation)
+    report = summarize(best.job, best.quantized, evaluation)
     report = replace(report, refinement=best.refinement, configuration=best.configuration)
     return QuantizationResult(best.model, report, job.ranges)
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from ringlet.data import DataOptions
 from ringlet.diagnostics import Diagnostic, Severity
 from ringlet.errors import OptionError, QuantizationError
 from ringlet.graph import Model, Node, Tensor
 from ringlet.layer_settings import PART
-from ringlet.quantizer import planning, source
+from ringlet.quantizer import fusing, planning, source
 from ringlet.quantizer.assembly import Assembly
 from ringlet.quantizer.boundary import boundary_types
 from ringlet.quantizer.calibration import Calibration, calibrate
@@ -18,7 +21,7 @@ from ringlet.quantizer.forms import Forms
 from ringlet.quantizer.options import Options
 from ringlet.quantizer.ranges import Ranges, Spans, range_names, recorded_spans
 from ringlet.quantizer.report import Notes
-from ringlet.schemes import Origin
+from ringlet.schemes import Origin, Precision
 from ringlet.text import quoted, suggestion
 from ringlet.verification import verify
 
@@ -26,19 +29,26 @@ from ringlet.verification import verify
 class Job:
     """`model` is the prepared float model, `spans` its ranges, and `plan` all that is decided."""
 
-    def __init__(self, original: source.ModelSource, options: Options) -> None:
+    def __init__(self, original: source.ModelSource, options: Options, fuses: bool = False) -> None:
         self.options, self.notes = options, Notes()
         default, self.original = options.default, source.loaded(original)
         source.refuse_quantized(self.original)
         model = source.with_fixed_shapes(self.original, options.batch, options.input_shapes)
         settings = options.settings.resolve(model, default)
         self.model = source.simplified(model)
+        self.is_fused = fuses and self._fuse(settings)
+        if self.is_fused:
+            settings = options.settings.resolve(self.model, default)
         self.entries = source.entries(self.model)
         boundary_types(self.model, options)
         self.forms = Forms(self.model, self.notes, options.allow_float)
         self.forms.choose(default, settings)
         self.calibration, self.plan = Calibration(), planning.Plan()
         self.spans: Spans = {}
+
+    def _fuse(self, settings: Mapping[Node, Precision | None]) -> bool:
+        ranges = Ranges.of(self.options.ranges or {})
+        return fusing.fuse(self.model, fusing.names_to_keep(settings) | set(ranges))
 
     def find_ranges(self, samples: Any) -> None:
         """From the samples, or else from the model. The caller's prevail over both."""
@@ -76,14 +86,40 @@ class Job:
 
         fork.forms = Forms(fork.model, fork.notes, False, moved(self.forms.precisions))
         fork.spans, known = moved(self.spans), self.calibration
-        fork.calibration = Calibration(
-            moved(known.spans),
-            moved(known.seen),
-            known.samples,
-            moved(known.kept),
+        fork.calibration = replace(
+            known,
+            spans=moved(known.spans),
+            seen=moved(known.seen),
+            kept=moved(known.kept),
+            reservoirs={},
             probed=moved(known.probed),
         )
         return fork, twins
+
+    def take_over(self, base: Job, samples: Any) -> None:
+        """Plans with the ranges of a job for the same model, without reading its data again.
+
+        Other schemes split other operators, and fusion makes tensors too. Those get their ranges
+        from `samples`, which are some of the base's.
+        """
+        self.options = replace(self.options, data_options=DataOptions())
+        self.find_ranges(samples)
+        ranges, names = base.ranges, range_names(self.model)
+        # Repeated names are told apart by their order, which fusion may upset.
+        ours, theirs = (Counter(t.name for t in each) for each in (names, range_names(base.model)))
+        for tensor, name in names.items():
+            is_same = ours[tensor.name] == theirs[tensor.name] and PART not in name
+            if is_same and name in ranges and tensor in self.spans:
+                self.spans[tensor] = ranges[name]
+        known = base.calibration
+        self.calibration = replace(
+            self.calibration,
+            samples=known.samples,
+            notes=known.notes,
+            warnings=known.warnings,
+            reservoirs={},
+        )
+        self.make_plan()
 
     def make_plan(self) -> None:
         self.forms.split(self.spans)

@@ -13,8 +13,6 @@ from ringlet.quantizer.ranges import Ranges
 
 @dataclass
 class Notes:
-    # Conversions that the samples went through.
-    data: list[str] = field(default_factory=list)
     # Operators and values that were replaced.
     substitutions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -62,27 +62,35 @@ def keeps_state(graph: Graph, options: Options) -> bool:
     return not all(each.is_pure or each.reads_whole_sequences() for each in operators)
 
 
-def results(
-    engine: Engine, batches: Iterable[Batch], keep_state: bool, threads: int | None
-) -> Iterator[tuple[Batch, Batch]]:
-    """Inputs and outputs, in the order of the samples. Reads only a little ahead."""
-    size = sum(4 * math.prod(port.shape) for port in engine.inputs + engine.outputs)
-    tasks = pieces(batches, min(_MOST_BYTES_PER_TASK // (size + 1) + 1, _MOST_SAMPLES_PER_TASK))
+class Compiled:
+    """A graph that is ready for data sets. Each starts from the initial state."""
 
-    def run(task: Batch) -> tuple[Batch, Batch]:
-        return task, run_batch(engine, task, keep_state)
+    def __init__(self, graph: Graph, keep_state: bool, threads: int | None) -> None:
+        self.engine, self._keep_state = engine_for(graph), keep_state
+        self._threads = threads or core_count()
 
-    if engine.is_stateful:
-        engine.reset()
-        return map(run, tasks)
-    threads = threads or core_count()
-    return mapped_ahead(run, tasks, threads, ahead=2 * threads)
+    @staticmethod
+    def of(graph: Graph, options: Options) -> Compiled:
+        return Compiled(graph, keeps_state(graph, options), options.threads)
 
+    def results(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Batch]]:
+        """Inputs and outputs, in the order of the samples. Reads only a little ahead."""
+        engine = self.engine
+        size = sum(4 * math.prod(port.shape) for port in engine.inputs + engine.outputs)
+        tasks = pieces(batches, min(_MOST_BYTES_PER_TASK // (size + 1) + 1, _MOST_SAMPLES_PER_TASK))
 
-def outputs_for(engine: Engine, batch: Batch, keep_state: bool, threads: int | None) -> Batch:
-    """As `results`, for samples that fit in memory."""
-    parts = (outputs for _, outputs in results(engine, [batch], keep_state, threads))
-    return [joined(each) for each in zip(*parts, strict=True)]
+        def run(task: Batch) -> tuple[Batch, Batch]:
+            return task, run_batch(engine, task, self._keep_state)
+
+        if engine.is_stateful:
+            engine.reset()
+            return map(run, tasks)
+        return mapped_ahead(run, tasks, self._threads, ahead=2 * self._threads)
+
+    def outputs(self, batch: Batch) -> Batch:
+        """As `results`, for samples that fit in memory."""
+        parts = (outputs for _, outputs in self.results([batch]))
+        return [joined(each) for each in zip(*parts, strict=True)]
 
 
 def run_batch(engine: Engine, batch: Batch, keep_state: bool) -> Batch:

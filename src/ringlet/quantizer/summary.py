@@ -11,16 +11,16 @@ from ringlet.graph import Model, Port
 from ringlet.ops.core import Scales, bind
 from ringlet.quantizer import running
 from ringlet.quantizer.calibration import ProbedEntry
-from ringlet.quantizer.evaluation import Evaluation
+from ringlet.quantizer.evaluation import Evaluation, QuantizedModel
 from ringlet.quantizer.forms import real_inputs
 from ringlet.quantizer.job import Job
 from ringlet.quantizer.masks import Masks
 from ringlet.quantizer.options import Options
 from ringlet.quantizer.ranges import Spans
 from ringlet.quantizer.report import Clipping, InputReport, OutputReport, QuantizationReport
-from ringlet.quantizer.source import Entry, described, entries
+from ringlet.quantizer.source import Entry, described
 from ringlet.runtime.tasks import Batch
-from ringlet.storage import to_bytes
+from ringlet.storage import to_parts
 from ringlet.text import quoted
 
 FEWEST_CODES = 16
@@ -28,7 +28,7 @@ MOST_SATURATED = 0.05
 LEAST_DECIBELS = 10
 
 
-def summarize(job: Job, quantized: Model, evaluation: Any) -> QuantizationReport:
+def summarize(job: Job, quantized: QuantizedModel, evaluation: Any) -> QuantizationReport:
     spans = job.spans | job.calibration.seen
     pairs = _float_results(job, evaluation)
     inputs, outputs = measure_ports(job.entries, quantized, pairs, spans, job.options)
@@ -45,29 +45,34 @@ def summarize(job: Job, quantized: Model, evaluation: Any) -> QuantizationReport
         default.granularity.value,
         job.calibration.samples,
         size_of(job.original),
-        size_of(quantized),
+        size_of(quantized.model),
         inputs,
         outputs,
         list(map(described, job.forms.float_layers())),
         clipped,
-        list(dict.fromkeys(job.notes.data)),
+        list(dict.fromkeys(job.calibration.notes)),
         job.notes.substitutions,
-        [*dict.fromkeys(job.notes.warnings), *_starved_operands(job), *doubts],
+        [
+            *dict.fromkeys(job.calibration.warnings + job.notes.warnings),
+            *_starved_operands(job),
+            *doubts,
+        ],
     )
 
 
 def measure_ports(
     sources: list[Entry],
-    quantized: Model,
+    quantized: QuantizedModel,
     pairs: Mapping[Entry, Iterable[tuple[Batch, Batch]]],
     spans: Spans,
     options: Options,
 ) -> tuple[list[InputReport], list[OutputReport]]:
     """`pairs` are inputs with the float model's outputs, for the entries that have any."""
     inputs, outputs = [], []
-    for source, entry in zip(sources, entries(quantized), strict=True):
+    for source, entry in zip(sources, quantized.entries, strict=True):
         options.announce("comparing")
-        measured = Evaluation(entry, pairs[source], options) if pairs.get(source) else None
+        given = pairs.get(source)
+        measured = Evaluation(entry, quantized.compiled(entry), given, options) if given else None
         for i, (port, tensor) in enumerate(zip(entry.inputs, source.graph.inputs, strict=True)):
             low, high = spans.get(tensor) or (None, None)
             saturated = measured.saturated[i] if measured else None
@@ -81,9 +86,9 @@ def measure_ports(
 def size_of(model: Model) -> int:
     """In bytes, as a .tflite file if it can be one."""
     try:
-        return len(to_bytes(model, Format.TFLITE))
+        return sum(map(len, to_parts(model, Format.TFLITE)))
     except FormatError:
-        return len(to_bytes(model, Format.CIRCLE))
+        return sum(map(len, to_parts(model, Format.CIRCLE)))
 
 
 def _port(entry: Entry, port: Port) -> tuple[str | None, str, str, list[int], Any, Any]:

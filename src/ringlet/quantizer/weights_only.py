@@ -13,6 +13,7 @@ from ringlet.ops.core import Operator, Scales, Slot, Weights, bind
 from ringlet.quantizer import running, source
 from ringlet.quantizer.assembly import conversion, without_stale_metadata
 from ringlet.quantizer.constants import Encoder
+from ringlet.quantizer.evaluation import QuantizedModel
 from ringlet.quantizer.forms import real_inputs
 from ringlet.quantizer.job import checked
 from ringlet.quantizer.options import Options
@@ -54,10 +55,8 @@ def quantize_weights_with_report(
     called, pairs, data_notes = source.entries(original), {}, []
     sources = {} if evaluation is None else running.samples_by_entry(evaluation, called, chosen)
     for entry, samples in sources.items():
-        engine = running.engine_for(entry.graph)
-        keep_state = running.keeps_state(entry.graph, chosen)
-        pairs[entry] = running.results(engine, samples.batches(), keep_state, chosen.threads)
-    inputs, outputs = measure_ports(called, narrow, pairs, {}, chosen)
+        pairs[entry] = running.Compiled.of(entry.graph, chosen).results(samples.batches())
+    inputs, outputs = measure_ports(called, QuantizedModel(narrow, chosen), pairs, {}, chosen)
     for samples in sources.values():
         data_notes += samples.notes
     warning = (

@@ -24,6 +24,8 @@ _LEAST_INPUT_SHRINKING = 2.0
 _NEARLY_A_TIE = 0.45
 _MOST_LOGITS = 1 << 14
 _SHIFTS = (-1.0, 0.0, 1.0)
+# Fewer show no tail: ranges fitted to them came out two to four times too wide.
+_ENOUGH_SAMPLES = 16
 
 
 def choose_ranges(draft: Draft) -> None:
@@ -41,11 +43,13 @@ def choose_ranges(draft: Draft) -> None:
             seen = Span(*map(float, _limited(draft, tensor, np.array(seen), limits)))
         if tensor not in narrow:
             span = Span(*np.clip(np.multiply(seen, _WIDE_HEADROOM), *limits).tolist())
+        elif tensor not in whole and len(readers) == 1 and isinstance(readers[0], Softmax):
+            span = _for_softmax(observation, Span.hull([seen, expected]), readers[0].beta)
+        elif tensor not in draft.gains and len(observation.highs) < _ENOUGH_SAMPLES:
+            span = seen
         elif tensor in whole:
             ends = _limited(draft, tensor, observation.pooled_extremes(), limits)
             span = Span.hull([seen, Span(*map(float, ends))])
-        elif len(readers) == 1 and isinstance(readers[0], Softmax):
-            span = _for_softmax(observation, Span.hull([seen, expected]), readers[0].beta)
         else:
             span = _least_error(observation, np.append(low, seen.low), np.append(high, seen.high))
         if tensor in inputs and span.width * _LEAST_INPUT_SHRINKING > seen.width:
@@ -143,7 +147,10 @@ def _for_softmax(observation: Observation, seen: Span, beta: float) -> Span:
         clipping = ((softmax(rows.clip(*span)) - p) ** 2).sum()
         return float(clipping + slope * (span.width / STEPS) ** 2 / 12)
 
-    (low, high), fractions = seen.with_zero, np.linspace(1, 0.1, 19).tolist()
-    low = min((low * f for f in [*fractions, 0.0]), key=lambda end: error(Span(end, high)))
-    high = min((high * f for f in fractions), key=lambda end: error(Span(low, end)))
+    # A few samples say little of where the greatest logits of others will lie.
+    least = 1 - len(observation.highs) / _ENOUGH_SAMPLES
+    fractions = [each for each in (*np.linspace(1, 0.1, 19).tolist(), 0.0) if each >= least]
+    low, high = seen.with_zero
+    low = min((low * f for f in fractions), key=lambda end: error(Span(end, high)))
+    high = min((high * f for f in fractions if f), key=lambda end: error(Span(low, end)))
     return Span(low, high)

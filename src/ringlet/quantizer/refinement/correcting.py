@@ -111,7 +111,8 @@ class _Correction:
         samples = int(self._samples[-1]) + 1
         learning = int(np.searchsorted(self._samples, int(_LEARNING_SHARE * samples)))
         for _ in range(_REFITS):
-            errors, _ = self._errors(matrix, level)
+            _, seen = self._outputs(matrix, level)
+            errors = np.subtract(self._wanted, seen, out=seen)
             matrix = matrix + fitting.correction(self._rows, errors, learning)
         level = level + self._shift(matrix, level)
         weights = self._encoded_weights(matrix, self._bias(matrix, level))
@@ -130,15 +131,18 @@ class _Correction:
     def _input(self) -> Tensor:
         return self._plan.forms[self._node, 0].given_to(self._layer.operator.input.tensor)
 
-    def _errors(self, matrix: Array, level: Array) -> tuple[Array, Array]:
-        """Those that readers see, and whether each output lies within what they see."""
-        sums = self._rows @ matrix.mT + level
-        seen = np.minimum(np.maximum(sums, self._low), self._high)
-        return self._wanted - seen, seen == sums
+    def _outputs(self, matrix: Array, level: Array) -> tuple[Array, Array]:
+        """The sums, and what readers see of them. They are large, so nothing else is allocated."""
+        sums = self._rows @ matrix.mT
+        sums += level
+        seen = np.maximum(sums, self._low)
+        return sums, np.minimum(seen, self._high, out=seen)
 
     def _shift(self, matrix: Array, level: Array) -> Array:
         """The mean error, shrunk by how much it varies from one sample to the next."""
-        errors, is_seen = self._errors(matrix, level)
+        sums, seen = self._outputs(matrix, level)
+        is_seen = seen == sums
+        errors = np.subtract(self._wanted, seen, out=seen)
         _, starts, counts = np.unique(self._samples, return_index=True, return_counts=True)
         means = np.add.reduceat(errors, starts, axis=1) / counts[:, None]
         mean = means.mean(axis=1, keepdims=True)

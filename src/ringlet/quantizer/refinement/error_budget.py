@@ -39,8 +39,8 @@ def meet_error_budget(trials: Trials, decibels: float) -> Outcome:
     if better < decibels:
         raise QuantizationError(
             f"min_snr is {decibels:g} dB, but with all that can be in 16 bits the worst output "
-            f"reaches {max(better, worse):.1f} dB; ask for less, or widen the inputs and outputs "
-            "with input_type and output_type"
+            f"reliably reaches only {max(better, worse):.1f} dB; ask for less, or widen the "
+            "inputs and outputs with input_type and output_type"
         )
     for _ in range(_MOST_ATTEMPTS):
         if high - low < 2:

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from ringlet.graph import Array, DType, Graph, Tensor
+from ringlet.quantizer.refinement.linear import chunks
 from ringlet.quantizer.refinement.walking import NodeRunner, Values, steps
 
 _KEPT_VALUES, _FEWEST_ROWS = 1 << 15, 128
@@ -33,10 +34,8 @@ class Observation:
 
     @staticmethod
     def of(values: Array) -> Observation:
-        lows = highs = values
-        # Axis by axis, NumPy's inner loop runs over all later axes and not just the channels.
-        while lows.ndim > 2:
-            lows, highs = lows.min(axis=1), highs.max(axis=1)
+        extremes = [_extremes(values[chunk]) for chunk in chunks(len(values), values[0].size)]
+        lows, highs = map(np.concatenate, zip(*extremes, strict=True))
         rows = values.reshape(-1, values.shape[-1])
         chosen = some_of(len(rows), max(_KEPT_VALUES // rows.shape[1], _FEWEST_ROWS))
         return Observation(lows, highs, rows[chosen], len(rows) / len(chosen))
@@ -55,9 +54,12 @@ class Observation:
 
     @property
     def activity(self) -> Array:
-        """For each channel, from 0 if it was always zero to 1 if enough samples show its tail."""
+        """For each channel, from 0 if it was always zero to 1 if enough samples show its tail.
+
+        With few samples none reaches 1, and so channels get more nearly the same room.
+        """
         counts = np.count_nonzero(self.highs.astype(bool) | self.lows.astype(bool), axis=0)
-        return np.asarray(np.minimum(counts / min(len(self.highs), _TAIL), 1))
+        return np.asarray(np.minimum(counts / _TAIL, 1))
 
     @cached_property
     def cluster(self) -> float:
@@ -84,6 +86,14 @@ class Observation:
 
 
 Observations = dict[Tensor, Observation]
+
+
+def _extremes(values: Array) -> tuple[Array, Array]:
+    lows = highs = values
+    # Axis by axis, NumPy's inner loop runs over all later axes and not just the channels.
+    while lows.ndim > 2:
+        lows, highs = lows.min(axis=1), highs.max(axis=1)
+    return lows, highs
 
 
 def some_of(count: int, most: int) -> Array:

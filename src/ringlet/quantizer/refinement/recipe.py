@@ -17,6 +17,8 @@ from ringlet.graph import Graph, Model, Node, Tensor
 from ringlet.layer_settings import LayerSettings
 from ringlet.quantizer import running
 from ringlet.quantizer.boundary import boundary_types
+from ringlet.quantizer.evaluation import QuantizedModel
+from ringlet.quantizer.fusing import describe_fusion
 from ringlet.quantizer.job import Job
 from ringlet.quantizer.refinement.clipping import choose_ranges
 from ringlet.quantizer.refinement.correcting import correct
@@ -46,15 +48,21 @@ class Step(Enum):
 @dataclass(frozen=True)
 class Outcome:
     job: Job
-    model: Model
+    quantized: QuantizedModel
     refinement: Refinement | None = None
+    # On the samples set aside.
+    score: Score | None = None
     # The layer settings that a budget led to.
     configuration: LayerSettings | None = None
+
+    @property
+    def model(self) -> Model:
+        return self.quantized.model
 
 
 class _Attempt(NamedTuple):
     job: Job
-    model: Model
+    quantized: QuantizedModel
     score: Score
     steps: list[Step]
     rewrites: list[str]
@@ -77,11 +85,11 @@ class Refiner:
 
     def refined(self, job: Job) -> Outcome:
         """The best of the recipes, which may be plain min/max. The job must have its plan."""
-        model = job.finish()
+        quantized = QuantizedModel(job.finish(), job.options)
         if not self.learning or not job.forms.precisions:
-            return Outcome(job, model)
+            return Outcome(job, quantized)
         try:
-            plain = _Attempt(job, model, self._score(job, model), [], [])
+            plain = _Attempt(job, quantized, self._score(job, quantized), [], [])
             # Sums split over threads differ in their last bits, and rounding makes codes of those.
             with threadpool_limits(1), np.errstate(all="ignore"):
                 best = _best(plain, self._attempts(job))
@@ -89,7 +97,7 @@ class Refiner:
             job.notes.warnings.append(
                 f"nothing was refined, as a calibration sample fails: {error}"
             )
-            return Outcome(job, model)
+            return Outcome(job, quantized)
         for position, subset in self.set_aside.items():
             best.job.calibration.kept[best.job.entries[position]] = subset.one_by_one()
         refinement = Refinement(
@@ -97,18 +105,44 @@ class Refiner:
             rewrites=best.rewrites,
             learning_samples=sum(len(each.inputs[0]) for each in self.learning.values()),
             samples_set_aside=sum(len(each.inputs[0]) for each in self.set_aside.values()),
-            plain_signal_to_noise_db=plain.score.decibels,
-            signal_to_noise_db=best.score.decibels,
+            plain_signal_to_noise_db=plain.score.decibels(),
+            signal_to_noise_db=best.score.decibels(),
         )
-        return Outcome(best.job, best.model, refinement)
+        return Outcome(best.job, best.quantized, refinement, best.score)
 
-    def _score(self, job: Job, model: Model) -> Score:
+    def samples(self, job: Job) -> object:
+        """All that were kept, as a data set."""
+        by_key = {}
+        for position, learning in self.learning.items():
+            pairs = zip(self.set_aside[position].inputs, learning.inputs, strict=True)
+            arrays = [np.concatenate(pair) for pair in pairs]
+            samples = list(zip(*arrays, strict=True)) if len(arrays) > 1 else arrays[0]
+            by_key[job.entries[position].key] = samples
+        return by_key if len(job.entries) > 1 else next(iter(by_key.values()))
+
+    def _fused(self, plain: Job) -> Job | None:
+        """None if nothing fuses, or if the caller's settings or ranges would not survive it."""
+        options = plain.options
+        is_by_operator = any(setting.operator for setting in options.settings.layers)
+        if options.keep_graph or is_by_operator or len(self.learning) < len(plain.entries):
+            return None
+        try:
+            if not (job := Job(plain.original, options, fuses=True)).is_fused:
+                return None
+            job.take_over(plain, self.samples(job))
+        except RingletError:
+            return None
+        return job
+
+    def _score(self, job: Job, quantized: QuantizedModel) -> Score:
         job.options.announce("judging")
-        return score(model, self.set_aside, job.options)
+        return score(quantized, self.set_aside)
 
     def _attempts(self, job: Job) -> Iterator[_Attempt]:
         """From all steps to the last alone, without those that would repeat the one before."""
-        steps, observed = list(Step), {}
+        steps, observed, fusions = list(Step), {}, []
+        if fused := self._fused(job):
+            job, fusions = fused, [describe_fusion(job.model, fused.model)]
         if job.options.method == "minmax":
             observed = self._observe(job)
         else:
@@ -122,7 +156,7 @@ class Refiner:
                 continue
             if attempt is None:
                 return
-            yield attempt
+            yield attempt._replace(rewrites=fusions + attempt.rewrites)
             del steps[: steps.index(attempt.steps[0]) + 1]
 
     def _observe(self, job: Job) -> dict[int, Observations]:
@@ -171,12 +205,13 @@ class Refiner:
             keep_state = running.keeps_state(draft.graph, options)
             tick = _ticker(job, "correcting layers", len(draft.graph.nodes))
             correct(draft, job.plan, self.learning[position].inputs, keep_state, tick)
-        model = job.finish()
-        return _Attempt(job, model, self._score(job, model), taken, rewrites)
+        quantized = QuantizedModel(job.finish(), options)
+        return _Attempt(job, quantized, self._score(job, quantized), taken, rewrites)
 
 
 def _best(plain: _Attempt, attempts: Iterator[_Attempt]) -> _Attempt:
-    best, least = plain, 1.0
+    """A lucky draw can favour any recipe, so the fewer samples judge, the more it must gain."""
+    best, least = plain, 1 - 1 / plain.score.samples
     for attempt in attempts:
         if (noise := attempt.score.relative_noise(plain.score)) < least:
             best, least = attempt, noise

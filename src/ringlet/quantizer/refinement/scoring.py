@@ -8,12 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ringlet.graph import Array, Model
-from ringlet.quantizer import running
-from ringlet.quantizer.evaluation import comparable
-from ringlet.quantizer.options import Options
+from ringlet.graph import Array
+from ringlet.quantizer.evaluation import QuantizedModel, comparable
 from ringlet.quantizer.reservoir import Subset
-from ringlet.quantizer.source import entries
 from ringlet.runtime.values import own_values
 
 # Keeps the ratio of two errors finite where one is zero.
@@ -27,9 +24,19 @@ class Score:
     noise: list[Array]
 
     @property
-    def decibels(self) -> float:
-        """The signal-to-noise ratio of the worst output."""
-        return -10 * math.log10(max((each.mean() for each in self.noise), default=0) + _NEGLIGIBLE)
+    def samples(self) -> int:
+        return min(map(len, self.noise), default=1)
+
+    def decibels(self, standard_errors: float = 0.0) -> float:
+        """The signal-to-noise ratio of the worst output, less a margin for other samples.
+
+        The margin is taken on the scale of decibels, where it grows as a few samples dominate.
+        """
+        worst = _NEGLIGIBLE
+        for noise in self.noise:
+            mean = noise.mean() + _NEGLIGIBLE
+            worst = max(worst, mean * math.exp(standard_errors * _standard_error(noise) / mean))
+        return -10 * math.log10(worst)
 
     def relative_noise(self, other: Score) -> float:
         """A pessimistic estimate: the mean over outputs, plus its standard error."""
@@ -37,19 +44,21 @@ class Score:
         for own, theirs in zip(self.noise, other.noise, strict=True):
             base = theirs.mean() + _NEGLIGIBLE
             ratio = (own.mean() + _NEGLIGIBLE) / base
-            ratios.append(ratio + (own - ratio * theirs).std() / math.sqrt(len(own) - 1) / base)
+            ratios.append(ratio + _standard_error(own - ratio * theirs) / base)
         return float(np.mean(ratios)) if ratios else 1.0
 
 
-def score(quantized: Model, set_aside: Mapping[int, Subset], options: Options) -> Score:
-    """`set_aside` is by the entry's position."""
+def _standard_error(values: Array) -> float:
+    return float(values.std()) / math.sqrt(len(values) - 1)
+
+
+def score(quantized: QuantizedModel, subsets: Mapping[int, Subset]) -> Score:
+    """`subsets` are by the entry's position."""
     noise = []
-    for position, subset in set_aside.items():
-        entry = entries(quantized)[position]
+    for position, subset in subsets.items():
+        entry = quantized.entries[position]
         codes = list(map(own_values, subset.inputs, entry.inputs))
-        engine = running.engine_for(entry.graph)
-        keep_state = running.keeps_state(entry.graph, options)
-        outputs = running.outputs_for(engine, codes, keep_state, options.threads)
+        outputs = quantized.compiled(entry).outputs(codes)
         noise += [
             sample_noise(expected, comparable(found, port, expected))
             for port, expected, found in zip(entry.outputs, subset.outputs, outputs, strict=True)

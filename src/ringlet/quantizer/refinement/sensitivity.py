@@ -27,12 +27,11 @@ def sensitivities(
     count = min(max(int(_MOST_WORK / work), _FEWEST_SAMPLES), _MOST_SAMPLES, len(inputs[0]))
     inputs = [array[:count] for array in inputs]
     nodes = [node for node in graph.nodes if node in disturbances]
-    engine = running.engine_for(_with_switches(graph, disturbances))
-    keep_state = running.keeps_state(graph, options)
+    compiled = running.Compiled.of(_with_switches(graph, disturbances), options)
 
     def outputs(chosen: Node | None) -> list[Array]:
         switches = [np.full((count, 1), node is chosen, np.float32) for node in nodes]
-        return running.outputs_for(engine, inputs + switches, keep_state, options.threads)
+        return compiled.outputs(inputs + switches)
 
     exact, noise = outputs(None), {}
     for node in nodes:

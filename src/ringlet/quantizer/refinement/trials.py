@@ -9,17 +9,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ringlet.data import DataOptions
 from ringlet.errors import QuantizationError
 from ringlet.graph import Node
 from ringlet.layer_settings import PART, LayerSetting, LayerSettings
 from ringlet.quantizer.job import Job
-from ringlet.quantizer.ranges import Span, range_names
 from ringlet.quantizer.refinement.recipe import Outcome, Refiner
 from ringlet.quantizer.refinement.scoring import score
 from ringlet.quantizer.reservoir import FEWEST_SAMPLES
+
+# In standard errors. The search stops at the first choice that passes, which favours a lucky one.
+_MARGIN_SET_ASIDE, _MARGIN_LEARNT = 1.0, 3.0
 
 
 class Trials:
@@ -35,11 +34,14 @@ class Trials:
         self._names = Counter(t.name for g in graphs for node in g.nodes for t in node.outputs)
 
     def decibels(self, outcome: Outcome) -> float:
-        """The few samples set aside can miss rare errors, so the others must pass as well."""
-        if outcome.refinement is None:
+        """What other samples can be trusted to reach.
+
+        Those set aside show overfitting. Only the many others show rare errors.
+        """
+        if outcome.score is None:
             return math.inf
-        learnt = score(outcome.model, self.refiner.learning, self.job.options)
-        return min(outcome.refinement.signal_to_noise_db, learnt.decibels)
+        learnt = score(outcome.quantized, self.refiner.learning)
+        return min(outcome.score.decibels(_MARGIN_SET_ASIDE), learnt.decibels(_MARGIN_LEARNT))
 
     def layer_name(self, node: Node) -> str | None:
         """What a setting would call the node. None if it cannot, or the caller has chosen."""
@@ -57,26 +59,9 @@ class Trials:
     def attempt(self, chosen: Sequence[LayerSetting]) -> Outcome:
         base = self.job
         settings = replace(base.options.settings, layers=[*chosen, *base.options.settings.layers])
-        job = Job(base.original, replace(base.options, layers=settings, data_options=DataOptions()))
-        # Other schemes split other operators, and the tensors between the parts need ranges.
-        job.find_ranges(
-            {entry.key: self._samples(i) for i, entry in enumerate(job.entries)}
-            if len(job.entries) > 1
-            else self._samples(0)
-        )
-        ranges = base.ranges
-        for tensor, name in range_names(job.model).items():
-            if name in ranges and tensor in job.spans and PART not in name:
-                job.spans[tensor] = Span(*ranges[name])
-        job.calibration.samples, job.calibration.reservoirs = base.calibration.samples, {}
-        job.notes.data = base.notes.data
-        job.make_plan()
+        job = Job(base.original, replace(base.options, layers=settings))
+        job.take_over(base, self.refiner.samples(job))
         return self._configured(self.refiner.refined(job), settings)
-
-    def _samples(self, position: int) -> object:
-        parts = self.refiner.set_aside[position].inputs, self.refiner.learning[position].inputs
-        arrays = [np.concatenate(pair) for pair in zip(*parts, strict=True)]
-        return list(zip(*arrays, strict=True)) if len(arrays) > 1 else arrays[0]
 
     def _configured(self, outcome: Outcome, settings: LayerSettings) -> Outcome:
         default = self.job.options.default

@@ -62,10 +62,10 @@ class NodeRunner:
             outputs = [layer.apply(inputs[0])]
         elif isinstance(bind(node), Reshape | Squeeze | ExpandDims):
             outputs = [inputs[0].reshape(len(inputs[0]), *node.outputs[0].shape)]
-        elif (engine := self._engine(node)).is_stateful:
-            outputs = running.outputs_for(engine, inputs, keep_state, threads=1)
         else:
-            outputs = engine.run_batch(inputs)
+            engine = self._engine(node)
+            engine.reset()
+            outputs = running.run_batch(engine, inputs, keep_state)
         return dict(zip(node.outputs, outputs, strict=True))
 
     def _engine(self, node: Node) -> Engine:
