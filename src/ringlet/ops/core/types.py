@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
 from ringlet.graph import DType
 from ringlet.text import one_of
@@ -60,6 +61,7 @@ ANY = (
 )
 
 
+@cache
 def machine_type(dtype: DType) -> DType:
     """The type that kernels see. A complex number is its bits, the real part in the low half."""
     return DType.UINT64 if dtype is DType.COMPLEX64 else DType(dtype.numpy.name)
