@@ -8,6 +8,7 @@ processor time in place of wall time, for a busy machine.
 """
 
 import argparse
+import json
 import os
 import shlex
 import shutil
@@ -19,9 +20,9 @@ from pathlib import Path
 
 import click
 
-import ringlet
 from ringlet.cli.program import program
 
+PROGRAM = [sys.executable, "-m", "ringlet"]
 # The model, its data, and how to read that.
 CASES = {
     "ResNet-8": ("mlperf-tiny/pretrainedResnet.tflite", "data/cifar10-calib.npz", ""),
@@ -78,7 +79,7 @@ def measure(line, folder, counts_cpu):
         environment = os.environ | {"RINGLET_CACHE_DIR": cache}
         if environment.pop("PYTHONDONTWRITEBYTECODE", None):
             environment["PYTHONPYCACHEPREFIX"] = str(folder.parent / "bytecode")
-        command = [sys.executable, "-m", "ringlet", *shlex.split(line)]
+        command = [*PROGRAM, *shlex.split(line)]
         start = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
@@ -93,7 +94,9 @@ def prepare(folder, corpus, model, data, flags):
     folder.mkdir()
     shutil.copy(corpus / model, folder / "net.tflite")
     (folder / "model.cfg").write_text(CONFIG)
-    name = ringlet.load(corpus / model).main.inputs[0].name
+    # In another process, since a child's peak memory is never less than this one's.
+    summary = subprocess.check_output([*PROGRAM, "inspect", corpus / model, "--json"])
+    name = json.loads(summary)["subgraphs"][0]["inputs"][0]["name"]
     return {"data": f"--data {shlex.quote(str(corpus / data))} {flags}", "input": shlex.quote(name)}
 
 
