@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ringlet.errors import OptionError
-from ringlet.formats import encode_custom_options
-from ringlet.graph import DType, Graph, Model, Node, Quantization, Shape, Tensor
+from ringlet.formats import encode_custom_options, operator_names
+from ringlet.formats.operators import option_fields
+from ringlet.graph import DType, Graph, Model, Node, Quantization, Shape, Tensor, reachable
 from ringlet.ops.core import Fault, Operator, bind, operators
 from ringlet.ops.core.folding import fold
-from ringlet.text import quoted
+from ringlet.text import one_of, quoted, suggestion
 
 # Numbers and lists become int32, float32 or bool constants; arrays keep their type.
 Argument = Tensor | ArrayLike | None
@@ -89,6 +90,7 @@ class Builder:
             value if value is None or isinstance(value, Tensor) else self.constant(value)
             for value in inputs
         ]
+        _check_names(operator, options)
         node = Node(operator, tensors, [], is_custom=(operator, True) in operators())
         try:
             self._set_options(node, type(bind(node)), options)
@@ -108,11 +110,7 @@ class Builder:
         )
 
     def model(self, *outputs: Tensor) -> Model:
-        graphs = [self.graph(*outputs)]
-        for graph in graphs:
-            called = dict.fromkeys(sub for node in graph.nodes for sub in node.subgraphs())
-            graphs += [sub for sub in called if sub not in graphs]
-        return Model(graphs).copy()
+        return Model(reachable([self.graph(*outputs)])).copy()
 
     def _name(self, stem: str) -> str:
         self._names += 1
@@ -165,3 +163,17 @@ class Builder:
         if all(tensor.size <= 64 for tensor in twin.outputs) and fold(operator):
             self._known.update(zip(node.outputs, twin.outputs, strict=True))
         return shapes
+
+
+def _check_names(operator: str, options: Iterable[str]) -> None:
+    """A custom operator's options have no schema to be checked against."""
+    if (operator, True) in operators():
+        return
+    if (operator, False) not in operators() and operator not in operator_names():
+        remedy = suggestion(operator.upper(), sorted(operator_names()))
+        remedy = remedy or "declare it first, if it is a custom one"
+        raise OptionError(f"there is no operator {quoted(operator)}; {remedy}")
+    known = option_fields(operator) if options else {}
+    for name in (each for each in options if each not in known):
+        remedy = suggestion(name, known) or (f"use {one_of(known)}" if known else "it takes none")
+        raise OptionError(f"{operator} has no option {quoted(name)}; {remedy}")

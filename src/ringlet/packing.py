@@ -12,7 +12,7 @@ from ringlet.graph import Model
 from ringlet.storage import load, model_bytes, to_parts
 
 
-def pack(model: Model | StrPath, destination: StrPath) -> None:
+def pack(model: Model | StrPath | bytes, destination: StrPath) -> None:
     """Writes a folder, or an archive if the name ends in .zip. The model takes that name.
 
     A model's file goes in unchanged, and a `Model` as .circle.

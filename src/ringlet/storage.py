@@ -27,6 +27,8 @@ def load(source: StrPath | bytes | bytearray | memoryview) -> Model:
     """
     if isinstance(source, bytes | bytearray | memoryview):
         return parse(bytes(source))
+    if not isinstance(source, str | os.PathLike):
+        raise OptionError(f"cannot load {type(source).__name__}; give a path or bytes")
     content = model_bytes(source)
     with _naming(source):
         return read(content)
@@ -37,8 +39,10 @@ def parse(content: Content) -> Model:
     return read(_unzipped(content))
 
 
-def model_bytes(path: StrPath) -> Content:
+def model_bytes(path: StrPath | bytes) -> Content:
     """Those of the .tflite or .circle file itself, wherever in a package it is."""
+    if isinstance(path, bytes):
+        return _unzipped(path)
     with reading(path), Path(model_file(path)).open("rb") as file:
         is_large = os.fstat(file.fileno()).st_size >= LEAST_MAPPED_BYTES
         content = mapped(file) if is_large else file.read()

@@ -82,3 +82,9 @@ def test_a_truncated_picture_is_named(folder):
     (folder / "short.png").write_bytes((folder / "picture.PNG").read_bytes()[:100])
     with pytest.raises(DataError, match=r"short\.png is damaged"):
         read(folder, INPUT, std=1)
+
+
+def test_too_many_pixels_are_named_as_that(folder, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    with pytest.raises(DataError, match="more pixels than the limit of 20; scale it down"):
+        read(folder, INPUT, std=1)

@@ -105,3 +105,10 @@ def test_damaged_archives_raise_only_ringlets_errors(tmp_path, method):
         damaged[rng.integers(len(data))] = rng.integers(256)
         with pytest.raises(ringlet.FormatError):
             ringlet.load(damaged)
+
+
+def test_bytes_are_packed_and_nothing_else_loads(tmp_path):
+    ringlet.pack(MODEL.read_bytes(), tmp_path / "net")
+    assert (tmp_path / "net/net.tflite").read_bytes() == MODEL.read_bytes()
+    with pytest.raises(ringlet.OptionError, match="cannot load NoneType"):
+        ringlet.load(None)

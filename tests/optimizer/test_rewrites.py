@@ -211,6 +211,34 @@ def squeeze_and_excite_with_reshapes_for_transposes(add, x):
     return conv(add, add("TRANSPOSE", add("MUL", x, add("RESHAPE", gate, [1, 3, 1, 1])), NHWC))
 
 
+@case("TRANSPOSE_CONV TRANSPOSE_CONV SLICE")
+def crops(add, x):
+    steps = {"padding": "VALID", "stride_h": 2, "stride_w": 2}
+    x = add("TRANSPOSE_CONV", [1, 10, 12, 3], floats(3, 4, 4, 3) - 1.3, x, **steps)
+    x = batch_norm(add, add("SLICE", x, [0, 1, 1, 0], [1, 8, 10, 3]))
+    x = add("TRANSPOSE_CONV", [1, 17, 21, 3], floats(3, 3, 3, 3) - 1.3, x, **steps)
+    return add("SLICE", x, [0, 1, 1, 0], [1, 16, 20, 3])
+
+
+@case("RESHAPE CONV_2D CONV_2D TRANSPOSE RESHAPE")
+def batch_norms_in_one_dimension(add, x):
+    x = add("RESHAPE", x, [1, 1, 20, 3])
+    for is_last in (False, True):
+        x = add("RESHAPE", add("TRANSPOSE", conv(add, x), NCHW), [1, 3, 20])
+        x = add("RELU", add("ADD", add("MUL", x, floats(1, 3, 1)), floats(3, 1)))
+        x = x if is_last else add("TRANSPOSE", add("RESHAPE", x, [1, 3, 1, 20]), NHWC)
+    return x
+
+
+@case("CONV_2D INSTANCE_NORM CONV_2D", format="circle")
+def an_instance_norm_in_nchw_that_drops_its_axes(add, x):
+    x = add("TRANSPOSE", conv(add, x), NCHW)
+    x = add("SUB", x, add("MEAN", x, [0, 2, 3], keep_dims=True))
+    variance = add("ADD", add("MEAN", add("MUL", x, x), [0, 2, 3]), 1e-5)
+    x = add("MUL", x, add("RSQRT", add("RESHAPE", variance, [1, 3, 1, 1])))
+    return conv(add, add("TRANSPOSE", add("MUL", x, floats(1, 3, 1, 1)), NHWC))
+
+
 @case("FULLY_CONNECTED")
 def parallel_layers(add, x):
     first = add("FULLY_CONNECTED", x, floats(2, 60) - 1.3, floats(2))
@@ -280,6 +308,7 @@ def random_model(rng):
         lambda: add(str(rng.choice(["ADD", "SUB"])), some(), some(), **fused()),
         lambda: add("CONV_2D", some(), floats(2, 1, 1, 2) - 1, floats(2), **fused()),
         lambda: add("RESHAPE", add("NEG", add("RESHAPE", some(), [4, 4])), [2] * 4),
+        lambda: add("SUM", add("MUL", add("EXPAND_DIMS", some(), 0), constant()), [0]),
         lambda: add("ADD", add("MEAN", some(), [rng.integers(4)], keep_dims=True), some()),
         lambda: add("ADD", add("SUM", some(), [rng.integers(4)]), some()),
     ]

@@ -9,9 +9,10 @@ from ringlet.data.shapes import OPEN, describe
 from ringlet.data.source import Reading, reading_file
 from ringlet.errors import DataError
 from ringlet.graph import Array, Port
+from ringlet.text import printable
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_DAMAGE = (ValueError, SyntaxError, Image.DecompressionBombError)
+_DAMAGE = (ValueError, SyntaxError)
 
 
 def read_image(path: Path, port: Port, reading: Reading) -> Array:
@@ -21,7 +22,7 @@ def read_image(path: Path, port: Port, reading: Reading) -> Array:
     height, width, channels, channels_first = _geometry(port)
     with (
         reading_file(path, "JPEG or PNG image", *_DAMAGE),
-        Image.open(path, formats=("JPEG", "PNG")) as stored,
+        _opened(path) as stored,
     ):
         image = _with_channels(ImageOps.exif_transpose(stored), channels, reading)
     size = (image.width if width == OPEN else width, image.height if height == OPEN else height)
@@ -29,6 +30,15 @@ def read_image(path: Path, port: Port, reading: Reading) -> Array:
     if reading.options.channel_order == "bgr" and channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
     return np.moveaxis(pixels, -1, 0) if channels_first else pixels
+
+
+def _opened(path: Path) -> Image.Image:
+    try:
+        return Image.open(path, formats=("JPEG", "PNG"))
+    except Image.DecompressionBombError:
+        found = f"{printable(str(path))} has more pixels than the limit"
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise DataError(f"{found} of {limit:,}; scale it down first") from None
 
 
 def _require_normalization(port: Port, reading: Reading) -> None:

@@ -13,7 +13,17 @@ from ringlet.formats import appendix, extras, operators, schema, tflite_limits, 
 from ringlet.formats.buffers import Buffers
 from ringlet.formats.encoder import PLACE
 from ringlet.formats.schema import UNKNOWN, Content, Field, Format, Record, Variant
-from ringlet.graph import Array, Graph, Model, Node, Signature, SparseDimension, Sparsity, Tensor
+from ringlet.graph import (
+    Array,
+    Graph,
+    Model,
+    Node,
+    Signature,
+    SparseDimension,
+    Sparsity,
+    Tensor,
+    reachable,
+)
 from ringlet.text import one_of, quoted
 
 _SCHEMA_VERSIONS = {Format.TFLITE: 3, Format.CIRCLE: 0}
@@ -52,7 +62,7 @@ class _Writer:
         self.buffers = Buffers()
         self._model = model
         self._format = format
-        self._graphs = _number_graphs(model)
+        self._graphs = {graph: number for number, graph in enumerate(reachable(model.graphs))}
         self._tensors = {graph: _number_tensors(graph) for graph in self._graphs}
         self._codes: dict[tuple[tuple[str, Any], ...], int] = {}
 
@@ -178,17 +188,6 @@ class _Writer:
                 ]
         number = self._graphs[signature.graph]
         return record | {"signature_key": signature.key, "subgraph_index": number}
-
-
-def _number_graphs(model: Model) -> dict[Graph, int]:
-    """The model's graphs, then any others that its operators call."""
-    queue = list(model.graphs)
-    numbering: dict[Graph, int] = {}
-    for graph in queue:
-        if graph not in numbering:
-            numbering[graph] = len(numbering)
-            queue += (callee for node in graph.nodes for callee in node.subgraphs())
-    return numbering
 
 
 def _number_tensors(graph: Graph) -> dict[Tensor, int]:

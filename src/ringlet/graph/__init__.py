@@ -1,7 +1,7 @@
 """Models as objects that refer to each other: no indices and no file format."""
 
 from ringlet.graph.dtype import DType
-from ringlet.graph.model import Graph, Model, Node, Signature
+from ringlet.graph.model import Graph, Model, Node, Signature, reachable
 from ringlet.graph.port import Port, ports
 from ringlet.graph.quantization import Quantization, round_half_away
 from ringlet.graph.tensor import Array, Shape, SparseDimension, Sparsity, Tensor
@@ -20,5 +20,6 @@ __all__ = [
     "Sparsity",
     "Tensor",
     "ports",
+    "reachable",
     "round_half_away",
 ]

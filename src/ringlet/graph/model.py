@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -104,6 +104,16 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} operators>"
+
+
+def reachable(roots: Iterable[Graph]) -> list[Graph]:
+    """The graphs, and then all that they call, each once."""
+    graphs = list(seen := dict.fromkeys(roots))
+    for graph in graphs:
+        called = dict.fromkeys(sub for node in graph.nodes for sub in node.subgraphs())
+        graphs += [sub for sub in called if sub not in seen]
+        seen |= called
+    return graphs
 
 
 @dataclass(eq=False)

@@ -102,7 +102,7 @@ class Calibration:
                 "samples, as in ONE; do not rely on this model's results"
             )
         samples, reading = self._samples(self._data, model)
-        options = self._options | {"data_options": reading, "progress": progress}
+        options: dict[str, Any] = {**self._options, "data_options": reading, "progress": progress}
         if self._mixer.is_on:
             options["layers"] = self._mixed(model, samples, options, report)
         # ONE records the ranges of a model whose weights are already rounded.
@@ -144,7 +144,8 @@ class Calibration:
         expected = outputs(model) if self._mixer.bisects else []
 
         def error(names: list[str]) -> float:
-            trial = quantizer.quantize(model, samples, **options | {"layers": settings(names)})
+            mixed: dict[str, Any] = {**options, "layers": settings(names)}
+            trial = quantizer.quantize(model, samples, **mixed)
             pairs = zip(outputs(trial), expected, strict=True)
             return float(
                 np.mean([np.abs(np.subtract(*pair, dtype=float)).mean() for pair in pairs])

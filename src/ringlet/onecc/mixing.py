@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from ringlet.errors import OptionError
 from ringlet.files import read_settings
@@ -75,7 +75,7 @@ def _layer_errors(report: Any) -> Mapping[str, float]:
         case {"error": [{**errors}, *_]} if all(
             isinstance(e, int | float) for e in errors.values()
         ):
-            return errors
+            return cast("dict[str, float]", errors)
     raise OptionError('it has no list "error" of numbers by layer; give what visq wrote, or none')
 
 

@@ -18,6 +18,7 @@ _KEYS = {
     ),
     "merge_scales": ("", "fuse_mul_with_div fuse_mul_with_rmsnorm"),
     "fuse_parallel_layers": ("fuse_horizontal_fc_layers", ""),
+    "fuse_cropping": ("fuse_slice_with_tconv", ""),
     "fuse_rms_norm": ("", "fuse_rmsnorm"),
     "fuse_bias": (
         "fuse_add_with_fully_connected fuse_add_with_tconv",

@@ -24,7 +24,9 @@ def quantize(section: Section) -> Action:
     for key in modes[1:]:
         section.fault(key, f"cannot be combined with {modes[0]}; give each its own file")
     calibration = Calibration(section, is_used=not modes)
-    action = partial(_edited, modes[0], _edit(section, modes[0])) if modes else calibration.run
+    action: Action = (
+        partial(_edited, modes[0], _edit(section, modes[0])) if modes else calibration.run
+    )
     action = profiled(section, action)
     section.finish()
     return action

@@ -31,6 +31,10 @@ def fuse_layers(graph: Graph, names: Collection[str] = ()) -> None:
     lost = set(names)
     if lost:
         rewrite_graph(trial := graph.copy(), FOR_QUANTIZING)
-        lost.difference_update(tensor.name for tensor in trial.producers())
+        # A name that has passed to a reshape or a transpose no longer names its layer.
+        layers = trial.producers().items()
+        lost -= {
+            each.name for each, node in layers if node.operator not in ("RESHAPE", "TRANSPOSE")
+        }
     frozen = [node for tensor, node in graph.producers().items() if tensor.name in lost]
     rewrite_graph(graph, FOR_QUANTIZING, frozen)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from ringlet.builder import Argument, Builder
 from ringlet.graph import Array, DType, Graph, Node, Shape, Tensor
+from ringlet.graph.blockwise import block_fields
 from ringlet.graph.origin import origin_only
 from ringlet.ops.core import bind
 from ringlet.passes.folding import remove_dead_nodes
@@ -141,9 +142,10 @@ class Editor:
         return applied
 
     def may_change(self, node: Node) -> bool:
-        """State changes between its readers, and a scale for each channel ties a tensor's axes."""
+        """State changes between its readers, and scales for channels or blocks tie the axes."""
         tensors = node.present_inputs + node.outputs
         is_tied = any(t.quant and t.quant.per_channel and not t.is_constant for t in tensors)
+        is_tied |= any(map(block_fields, tensors))
         has_state = any(tensor.is_variable for tensor in tensors) or not bind(node).is_pure
         return not (node in self._frozen or is_tied or has_state or any(node.subgraphs()))
 

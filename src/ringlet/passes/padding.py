@@ -1,4 +1,4 @@
-"""Rewrites of the pads that exporters put before convolutions and pools."""
+"""Rewrites of the pads that exporters put before convolutions and pools, and of crops."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from ringlet.ops.convolution import Conv2D
 from ringlet.ops.core import ACTIVATION_RANGES, bind
 from ringlet.ops.padding import Pad
 from ringlet.ops.pooling import MaxPool2D
-from ringlet.passes.editing import Editor, activation, same_kind
+from ringlet.ops.transposed_convolution import leading_padding
+from ringlet.passes.editing import Editor, activation, integers, same_kind
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -65,6 +66,25 @@ def fuse_padding(editor: Editor, node: Node) -> Tensor | None:
     if any((new.count, new.before) != (old.count, before) for old, new, (before, _) in windows):
         return None
     return editor.again(node, inputs, node.outputs[0].shape, padding="SAME")
+
+
+def fuse_cropping(editor: Editor, node: Node) -> Tensor | None:
+    """A SLICE becomes the SAME padding of the TRANSPOSE_CONV before it."""
+    layer = (
+        editor.sole_writer(node.inputs[0], "TRANSPOSE_CONV") if node.operator == "SLICE" else None
+    )
+    if not (layer and layer.options.get("padding") == "VALID" and editor.has_fixed_shapes):
+        return None
+    (_, weights, image, *_), whole, part = layer.present_inputs, layer.outputs[0], node.outputs[0]
+    starts = integers(node.inputs[1])
+    if not (starts and same_kind(whole, part) and whole.shape[::3] == part.shape[::3]):
+        return None
+    for axis, key in ((1, "stride_h"), (2, "stride_w")):
+        length, stride = part.shape[axis], layer.options[key]
+        start = leading_padding("SAME", length, weights.shape[axis], stride)
+        if starts[axis] != start or -(-length // stride) != image.shape[axis]:
+            return None
+    return editor.again(layer, [part.shape, *layer.inputs[1:]], part.shape, padding="SAME")
 
 
 def pad_pools_with_zeros(editor: Editor, node: Node) -> Tensor | None:

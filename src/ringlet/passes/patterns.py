@@ -190,4 +190,8 @@ def _mean_of(editor: Editor, tensor: Tensor, axes: list[int]) -> Tensor | None:
     """What the tensor is the mean of, over those axes, which it keeps."""
     node = editor.writer(tensor, "MEAN")
     is_alike = node and tensor.rank == node.present_inputs[0].rank
-    return node.inputs[0] if node and is_alike and reduced_axes(node) == axes else None
+    if not (node and is_alike and (reduced := reduced_axes(node))):
+        return None
+    source = node.present_inputs[0]
+    is_idle = [size == 1 and editor.has_fixed_shapes for size in source.shape]
+    return source if all(is_idle[axis] for axis in {*reduced} ^ {*axes}) else None

@@ -16,11 +16,14 @@ FOR_COMPILING: list[Rewrite] = [
 FOR_QUANTIZING: list[Rewrite] = [
     redundancy.remove_identities,
     *FOR_COMPILING,
+    reshapes.keep_reduced_axes,
+    reshapes.fuse_across_reshapes,
     patterns.fuse_hard_swish,
     fusing.fuse_scale,
     fusing.fuse_bias,
     fusing.fuse_clamps,
     fusing.fuse_activation,
     padding.fuse_padding,
+    padding.fuse_cropping,
     padding.pad_pools_with_zeros,
 ]

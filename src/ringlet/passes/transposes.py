@@ -7,13 +7,13 @@ those takes another order if fewer elements then need to be transposed at its bo
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ringlet.graph import Array, Graph, Node, Quantization, Tensor
-from ringlet.graph.blockwise import block_fields
 from ringlet.ops.core import AxisRoles, Operator, bind
 from ringlet.ops.reduction import Reduction
 from ringlet.passes.editing import Editor, GraphRewrite
@@ -29,8 +29,8 @@ from ringlet.passes.transposing import (
     with_order,
 )
 
-# Each order that is tried costs a walk through the graph.
-_MOST_ORDERS = 8
+# Each order that is tried in a round costs a walk through the graph.
+_MOST_ORDERS, _MOST_ROUNDS = 8, 6
 _TIE_BREAK = 1e-3
 
 
@@ -66,14 +66,17 @@ def reduce_before_transposes(editor: Editor) -> int:
 def _reorder(editor: Editor, kind: type[Operator]) -> int:
     """Gives operators of that kind another order where it saves work, and counts them."""
     graph, count = editor.graph, 0
-    found = Counter(order for node in graph.nodes if (order := order_of(node)))
-    orders = [each for order, _ in found.most_common() for each in (order, inverse(order))]
-    for order in list(dict.fromkeys(orders))[:_MOST_ORDERS]:
-        operators = (bind(node) for node in graph.nodes if editor.may_change(node))
-        able = (_Member.of(each, order) for each in operators if isinstance(each, kind))
-        members = {member.operator.node: member for member in able if member}
-        if not (members := _Regions(graph, order, members).worth_changing()):
-            continue
+    for _ in range(_MOST_ROUNDS):
+        found = Counter(order for node in graph.nodes if (order := order_of(node)))
+        orders = [each for order, _ in found.most_common() for each in (order, inverse(order))]
+        operators = [bind(node) for node in graph.nodes if found and editor.may_change(node)]
+        able = [each for each in operators if isinstance(each, kind)]
+        plans = [
+            _Regions(graph, each, able).plan() for each in [*dict.fromkeys(orders)][:_MOST_ORDERS]
+        ]
+        saving, order, members = max(plans, key=lambda plan: plan.saving, default=_Plan(0, (), {}))
+        if not saving:
+            break
         twins: dict[Tensor, Tensor] = {}
         graph.nodes = [
             new
@@ -161,7 +164,7 @@ def _is_single(tensor: Tensor) -> bool:
 def _can_follow(tensor: Tensor, order: Order) -> bool:
     if not tensor.is_constant:
         return tensor.rank == len(order)
-    is_plain = not (tensor.sparsity or tensor.dtype.is_opaque or block_fields(tensor))
+    is_plain = not (tensor.sparsity or tensor.dtype.is_opaque)
     return is_plain and tensor.rank <= len(order)
 
 
@@ -175,20 +178,29 @@ def _transposed_constant(tensor: Tensor, order: Order) -> Tensor:
     return replace(with_order(full, order), data=data.transpose(order).copy())
 
 
+class _Plan(NamedTuple):
+    saving: float
+    order: Order
+    members: dict[Node, _Member]
+
+
 class _Regions:
-    def __init__(self, graph: Graph, order: Order, members: Mapping[Node, _Member]) -> None:
-        self._order, self._members, self._results = order, members, set(graph.outputs)
+    def __init__(self, graph: Graph, order: Order, operators: list[Operator]) -> None:
+        self._order, self._results = order, set(graph.outputs)
+        self._members = {each.node: m for each in operators if (m := _Member.of(each, order))}
         self._producers, self._consumers = graph.producers(), graph.consumers()
 
-    def worth_changing(self) -> dict[Node, _Member]:
-        chosen: dict[Node, _Member] = {}
-        seen: set[Node] = set()
+    def plan(self) -> _Plan:
+        """For all the regions that are worth changing."""
+        total, chosen, seen = 0.0, dict[Node, _Member](), set[Node]()
         for node in self._members:
             if node not in seen:
                 region = self._region_of(node)
                 seen.update(region)
-                chosen |= region if self._saving(region) > 0 else {}
-        return chosen
+                if (saving := self._saving(region)) > 0:
+                    total += saving
+                    chosen |= region
+        return _Plan(total, self._order, chosen)
 
     def _region_of(self, first: Node) -> dict[Node, _Member]:
         region, pending = {first: self._members[first]}, [first]

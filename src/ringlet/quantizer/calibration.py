@@ -10,7 +10,7 @@ import numpy as np
 
 from ringlet.data import Samples
 from ringlet.errors import DataError, QuantizationError
-from ringlet.graph import Array, DType, Model, Tensor
+from ringlet.graph import Array, DType, Model, Tensor, reachable
 from ringlet.quantizer import running
 from ringlet.quantizer.masks import STAND_IN, Masks
 from ringlet.quantizer.options import Options
@@ -18,7 +18,7 @@ from ringlet.quantizer.probes import Field, attach_probes
 from ringlet.quantizer.ranges import Span, Spans
 from ringlet.quantizer.report import Notes
 from ringlet.quantizer.reservoir import Reservoir, capacity
-from ringlet.quantizer.source import Entry, alone, reachable
+from ringlet.quantizer.source import Entry, alone
 from ringlet.quantizer.statistics import STATISTICS, Outliers
 from ringlet.runtime.tasks import Batch
 from ringlet.text import quoted

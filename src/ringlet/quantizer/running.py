@@ -11,10 +11,10 @@ import numpy as np
 
 from ringlet.data import Samples
 from ringlet.errors import DataError
-from ringlet.graph import Graph
+from ringlet.graph import Graph, reachable
 from ringlet.ops.core import bind
 from ringlet.quantizer.options import Options
-from ringlet.quantizer.source import Entry, alone, reachable
+from ringlet.quantizer.source import Entry, alone
 from ringlet.runtime import Engine
 from ringlet.runtime.arrays import joined
 from ringlet.runtime.loader import Loader

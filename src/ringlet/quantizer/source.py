@@ -12,7 +12,7 @@ import numpy as np
 
 from ringlet.errors import OptionError, QuantizationError
 from ringlet.files import StrPath
-from ringlet.graph import DType, Graph, Model, Node, Port, Tensor, ports
+from ringlet.graph import DType, Graph, Model, Node, Port, Tensor, ports, reachable
 from ringlet.ops.control_flow import Calling, While
 from ringlet.ops.conversion import Dequantize
 from ringlet.ops.core import Weights, bind
@@ -47,15 +47,6 @@ def entries(model: Model) -> list[Entry]:
         inputs, outputs = ports(graph.inputs, each.inputs), ports(graph.outputs, each.outputs)
         found.setdefault(graph, Entry(each.key, graph, inputs, outputs))
     return list(found.values())
-
-
-def reachable(roots: Sequence[Graph]) -> list[Graph]:
-    graphs, known = list(roots), set(roots)
-    for graph in graphs:
-        called = dict.fromkeys(sub for node in graph.nodes for sub in node.subgraphs())
-        graphs += [sub for sub in called if sub not in known]
-        known.update(called)
-    return graphs
 
 
 def alone(graph: Graph) -> Model:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 
-from ringlet.graph import Array, Graph, Node, Tensor
+from ringlet.graph import Array, Graph, Node, Tensor, reachable
 from ringlet.ops.core import bind
 from ringlet.ops.reshaping import ExpandDims, Reshape, Squeeze
 from ringlet.quantizer import running
 from ringlet.quantizer.refinement.linear import Linear
-from ringlet.quantizer.source import reachable
 from ringlet.runtime import Engine
 from ringlet.verification.structure import is_deferred
 
