@@ -17,6 +17,8 @@ from ringlet.verification.structure import GraphResolver, is_deferred
 
 Values = Mapping[Tensor, Array]
 
+_FIRST_LENGTH = 32
+
 
 @dataclass(frozen=True, eq=False)
 class Segment:
@@ -32,9 +34,15 @@ class Segment:
 
         A node whose code depends on values stands alone, so that a new value costs little.
         """
-        alone = Segment(graph, start, start + 1)
-        widest = alone if alone.specialised else Segment(graph, start, len(graph.nodes))
-        return replace(widest, end=start + len(widest.resolved(values).nodes))
+        limit = start + 1 if Segment(graph, start, start + 1).specialised else len(graph.nodes)
+        # Resolving copies the nodes, so looking at all the rest each time would be quadratic.
+        length = _FIRST_LENGTH
+        while True:
+            trial = Segment(graph, start, min(start + length, limit))
+            end = start + len(trial.resolved(values).nodes)
+            if end < trial.end or end == limit:
+                return replace(trial, end=end)
+            length *= 4
 
     @property
     def nodes(self) -> list[Node]:

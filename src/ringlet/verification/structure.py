@@ -36,8 +36,8 @@ def resolve(model: Model, report: Report) -> None:
         return
     for graph in model.graphs:
         spell_out_layout(graph)
-    entries = list(dict.fromkeys(model.graphs[:1] + [each.graph for each in model.signatures]))
-    calls = Calls([graph for graph in model.graphs if graph not in entries], entries)
+    entries = dict.fromkeys(model.graphs[:1] + [each.graph for each in model.signatures])
+    calls = Calls([graph for graph in model.graphs if graph not in entries], list(entries))
     for graph in entries:
         for tensor in graph.inputs:
             # What the caller gives takes the place of anything that the file stores.
