@@ -210,3 +210,14 @@ def test_output_that_cannot_be_written_is_no_cause_either(cli, redirection, stat
     result = subprocess.run(line, shell=True, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (status, message)
     assert Path("r.json").exists()
+
+
+@pytest.mark.parametrize("data", ["set", "list.txt"])
+def test_an_output_never_replaces_a_sample_of_a_folder_or_list(cli, data):
+    sample = np.load("calibration.npy")[0]
+    Path("set/7").mkdir(parents=True)
+    np.save("set/7/a.npy", sample)
+    Path("list.txt").write_text("set/7/a.npy\n")
+    assert cli(f"run net.tflite -d {data} -o set/7/a.npy").status == 2
+    np.testing.assert_array_equal(np.load("set/7/a.npy"), sample)
+    assert [cli(f"run net.tflite -d {data} -o out.npy").status for _ in "ab"] == [0, 0]

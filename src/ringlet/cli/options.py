@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from ringlet.cli import offers
 from ringlet.cli.flags import argument, flag
-from ringlet.errors import FileError, OptionError
-from ringlet.text import one_of, printable
+from ringlet.errors import OptionError
 
 if TYPE_CHECKING:
     from ringlet.layer_settings import LayerSettings
 
-MODEL_SUFFIXES = (".tflite", ".circle")
 
 ModelPath = Annotated[Path, argument("MODEL", "A .tflite or .circle file, or an nnpackage.")]
 ModelOutput = Annotated[
@@ -95,35 +92,6 @@ Shapes = Annotated[
         "--shape", metavar="INPUT=SIZES", help="Fix an open shape, as in x=1,96,96,3. Repeatable."
     ),
 ]
-
-
-def check_output(
-    output: Path | None, suffixes: tuple[str, ...], *sources: str | Path | None
-) -> None:
-    """Refuses, before any work, a file that could not be written or would replace a source."""
-    if output is None:
-        return
-    name = printable(str(output))
-    if output.suffix.lower() not in suffixes:
-        raise OptionError(
-            f"cannot tell which format to give {name}; end the name with {one_of(suffixes)}"
-        )
-    if os.path.isdir(output):  # noqa: PTH112 - unlike Path's, these never raise
-        raise FileError(f"cannot write {name}: it is a folder; name a file")
-    if not os.path.isdir(output.parent):  # noqa: PTH112
-        raise FileError(f"cannot write {name}: its folder does not exist; create it")
-    if any(source and _is_same_file(output, source) for source in sources):
-        raise OptionError(f"{name} is also an input; give the output another name")
-
-
-def _is_same_file(path: Path, other: str | Path) -> bool:
-    try:
-        is_package = Path(other, "metadata", "MANIFEST").is_file()
-        return path.samefile(other) or (
-            is_package and path.parent.samefile(other) and path.exists()
-        )
-    except OSError:
-        return False
 
 
 def check_core(

@@ -8,6 +8,7 @@ from ringlet.cli import offers, options
 from ringlet.cli.calibration_options import Data, calibrates, data_sets, paths_of
 from ringlet.cli.data_options import reads_data
 from ringlet.cli.flags import flag
+from ringlet.cli.outputs import check_output
 from ringlet.cli.saving import save_ranges
 from ringlet.errors import OptionError
 
@@ -46,7 +47,7 @@ def command(
 
     if (samples := data_sets("--data", data)) is None:
         raise OptionError("ranges come from samples; give --data")
-    options.check_output(output, (".json",), model, *paths_of(samples))
+    check_output(output, (".json",), model, *paths_of(samples))
     with progress() as bar:
         ranges = calibrate(
             model, samples, dtype=dtype, data_options=reading, progress=bar, **calibration

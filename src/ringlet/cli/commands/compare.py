@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from ringlet.cli import options
 from ringlet.cli.data_options import reads_data
 from ringlet.cli.flags import argument, flag
+from ringlet.cli.outputs import check_output
 from ringlet.errors import OptionError
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def command(
         return
     if data is None:
         raise OptionError("comparing needs samples; give them with --data")
-    options.check_output(html, (".html", ".htm"), reference, quantized, data, labels)
+    check_output(html, (".html", ".htm"), reference, quantized, data, labels)
     with progress() as bar:
         comparison = compare(
             reference,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from ringlet.cli import options
 from ringlet.cli.flags import argument, flag
+from ringlet.cli.outputs import MODEL_SUFFIXES, check_output
 from ringlet.cli.saving import save_model
 from ringlet.errors import OptionError
 
@@ -33,5 +34,5 @@ def command(
 
     if (destination and output) or not (output := output or destination):
         raise OptionError("name one output, as in: ringlet convert net.tflite -o net.circle")
-    options.check_output(output, options.MODEL_SUFFIXES, model)
+    check_output(output, MODEL_SUFFIXES, model)
     save_model(load(model), output, json)

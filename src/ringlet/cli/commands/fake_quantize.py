@@ -1,6 +1,7 @@
 """`ringlet fake-quantize`."""
 
 from ringlet.cli import options
+from ringlet.cli.outputs import MODEL_SUFFIXES, check_output
 from ringlet.cli.saving import save_model
 
 
@@ -15,5 +16,5 @@ def command(
     """
     from ringlet.quantizer import fake_quantize
 
-    options.check_output(output, options.MODEL_SUFFIXES, model)
+    check_output(output, MODEL_SUFFIXES, model)
     save_model(fake_quantize(model), output, json)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from ringlet.cli import options
 from ringlet.cli.flags import argument
+from ringlet.cli.outputs import check_output
 from ringlet.cli.saving import save_ranges
 
 
@@ -21,5 +22,5 @@ def command(
     """
     from ringlet import Ranges
 
-    options.check_output(output, (".json",), *files)
+    check_output(output, (".json",), *files)
     save_ranges(Ranges.of(files), output, json)

@@ -8,6 +8,7 @@ from ringlet.cli import offers, options
 from ringlet.cli.calibration_options import data_sets, paths_of
 from ringlet.cli.data_options import reads_data
 from ringlet.cli.flags import flag
+from ringlet.cli.outputs import MODEL_SUFFIXES, check_output
 
 if TYPE_CHECKING:
     from ringlet.data import DataOptions
@@ -60,7 +61,7 @@ def command(
     from ringlet.storage import format_of
 
     samples = data_sets("--data", data)
-    options.check_output(output, options.MODEL_SUFFIXES, model, *paths_of(samples))
+    check_output(output, MODEL_SUFFIXES, model, *paths_of(samples))
     result = optimize_with_report(
         model,
         samples,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from ringlet.cli import options
 from ringlet.cli.flags import flag
+from ringlet.cli.outputs import check_output
 
 
 def command(
@@ -27,7 +28,7 @@ def command(
     from ringlet.report.terminal import show, show_json, wrote
 
     if output.suffix.lower() == ".zip":
-        options.check_output(output, (".zip",), model)
+        check_output(output, (".zip",), model)
     pack(model, output)
     if json:
         show_json({"output": str(output)})

@@ -9,6 +9,7 @@ from ringlet.cli import offers, options
 from ringlet.cli.calibration_options import Data, TestData, calibrates, data_sets, paths_of
 from ringlet.cli.data_options import reads_data
 from ringlet.cli.flags import flag
+from ringlet.cli.outputs import MODEL_SUFFIXES, check_output
 from ringlet.cli.saving import save_quantized
 from ringlet.errors import OptionError
 
@@ -93,9 +94,9 @@ def command(
 
     samples, evaluation = data_sets("--data", data), data_sets("--test-data", test_data)
     sources = [model, config, *(ranges or ()), *paths_of(samples, evaluation)]
-    options.check_output(output, options.MODEL_SUFFIXES, *sources)
-    options.check_output(save_ranges, (".json",), *sources)
-    options.check_output(save_config, (".json",), *sources)
+    check_output(output, MODEL_SUFFIXES, *sources)
+    check_output(save_ranges, (".json",), *sources)
+    check_output(save_config, (".json",), *sources)
     if save_ranges and save_config and save_ranges.resolve() == save_config.resolve():
         raise OptionError("--save-ranges and --save-config name one file; give each its own")
     layers = options.layer_settings(config, layer)

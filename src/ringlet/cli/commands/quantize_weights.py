@@ -8,6 +8,7 @@ from ringlet.cli import options
 from ringlet.cli.calibration_options import TestData, data_sets, paths_of
 from ringlet.cli.data_options import reads_data
 from ringlet.cli.flags import flag
+from ringlet.cli.outputs import MODEL_SUFFIXES, check_output
 from ringlet.cli.saving import save_quantized
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def command(
     from ringlet.report.terminal import progress
 
     evaluation = data_sets("--test-data", test_data)
-    options.check_output(output, options.MODEL_SUFFIXES, model, config, *paths_of(evaluation))
+    check_output(output, MODEL_SUFFIXES, model, config, *paths_of(evaluation))
     layers = options.layer_settings(config, layer)
     with progress() as bar:
         result = quantize_weights_with_report(

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from ringlet.cli import options
 from ringlet.cli.flags import flag
+from ringlet.cli.outputs import MODEL_SUFFIXES, check_output
 from ringlet.cli.saving import save_model
 
 
@@ -22,5 +23,5 @@ def command(
     """
     from ringlet.quantizer import requantize
 
-    options.check_output(output, options.MODEL_SUFFIXES, model)
+    check_output(output, MODEL_SUFFIXES, model)
     save_model(requantize(model, dtype), output, json)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from ringlet.cli import options
 from ringlet.cli.data_options import reads_data
 from ringlet.cli.flags import flag
+from ringlet.cli.outputs import check_output
 
 if TYPE_CHECKING:
     from ringlet.data import DataOptions
@@ -72,7 +73,7 @@ def command(
     from ringlet.report.predictions import prediction_lines
     from ringlet.report.terminal import show, show_json
 
-    options.check_output(output, SUFFIXES, model, data)
+    check_output(output, SUFFIXES, model, data)
     options.check_core(core, ram, threads, isa, device, half, layout)
     board = None if core is None else _device(model, core, ram, signature)
     engine: Engine | Device
@@ -82,7 +83,7 @@ def command(
     numbered = binary.numbered_files(output_prefix, len(engine.outputs)) if output_prefix else []
     sources = binary.numbered_files(data, len(engine.inputs)) if data else []
     for path in numbered:
-        options.check_output(path, (path.suffix.lower(),), model, data, *sources)
+        check_output(path, (path.suffix.lower(),), model, data, *sources)
     predictions = Predictions.of(engine, data, replace(reading, raw=raw))
     if raw or raw_output or output_prefix:
         predictions = predictions.as_codes()

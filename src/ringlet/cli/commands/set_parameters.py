@@ -4,6 +4,7 @@ from typing import Annotated
 
 from ringlet.cli import options
 from ringlet.cli.flags import flag
+from ringlet.cli.outputs import MODEL_SUFFIXES, check_output
 from ringlet.cli.saving import save_model
 from ringlet.errors import OptionError
 
@@ -40,7 +41,7 @@ def command(
         name: _parameters(text) for name, text in options.assignments("--force", force, "x=0.5,0")
     }
     copied = dict(options.assignments("--copy", copy, "tensor=source"))
-    options.check_output(output, options.MODEL_SUFFIXES, model)
+    check_output(output, MODEL_SUFFIXES, model)
     result = force_parameters(model, forced) if forced else load(model)
     save_model(copy_parameters(result, copied) if copied else result, output, json)
 
