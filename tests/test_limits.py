@@ -1,11 +1,13 @@
 """Models that ask for too much, or are wired in ways that once crashed."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from support.devices import device
 from support.differential import error_codes
 from support.flow import counted_loop, handle, read
 
@@ -124,6 +126,19 @@ def test_mutated_models_are_safe():
     assert int(counts["ran"]) > 50
 
 
+@linux_only
+def test_guided_mutations_are_safe(tmp_path):
+    pytest.importorskip("atheris")
+    command = [sys.executable, TOOLS / "fuzz_guided.py", tmp_path, "-seed=1", "-runs=2000"]
+    # With these, no choice depends on the clock.
+    command += ["--compile-share=1", "-entropic_scale_per_exec_time=0"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr[-5000:]
+    counts = json.loads((tmp_path / "counts.json").read_text())
+    assert "failed" not in counts, result.stdout
+    assert counts["tried"] >= 500 and counts["ran"] > 5
+
+
 STRAYING = """
 import numpy as np, ringlet
 from fuzzing.guards import Guards
@@ -172,8 +187,10 @@ def test_scales_on_complex_numbers_mean_nothing():
     assert ringlet.compile(model).run(np.complex64([1, 2, 3j]))[0].tolist() == [3j]
 
 
-@pytest.mark.parametrize("is_on_host", [False, True])
-def test_nested_loops_share_one_budget(is_on_host, monkeypatch):
+@pytest.mark.parametrize(
+    ("where", "is_on_host"), [("cpu", False), ("cpu", True), ("opencl", False)]
+)
+def test_nested_loops_share_one_budget(where, is_on_host, monkeypatch):
     monkeypatch.setattr("ringlet.ops.control_flow.MOST_INNER_ITERATIONS", 5 * 5 + 5 * 5 * 5)
 
     def nest(depth):
@@ -186,7 +203,8 @@ def test_nested_loops_share_one_budget(is_on_host, monkeypatch):
 
     b = Builder()
     count, x = b.input([], "int32"), b.input([2], "int32")
-    engine = ringlet.compile(b.model(counted_loop(b, count, [count, x], nest(2))[1]), cache=False)
+    model = b.model(counted_loop(b, count, [count, x], nest(2))[1])
+    engine = ringlet.compile(model, device=device(where), cache=False)
     for _ in range(2):
         assert engine.run(5, [1, 2])[0].tolist() == ([1, 2] if is_on_host else [-1, -2])
         with pytest.raises(ringlet.ExecutionError, match=r"\(WHILE\): nested loops have reached"):

@@ -27,8 +27,8 @@ from fuzzing.novelty import outline
 import ringlet
 from ringlet.storage import to_bytes
 
-WATCHED = ("ringlet.formats.reader", "ringlet.formats.decoder", "ringlet.verification")
-WATCHED += ("ringlet.formats.operators", "ringlet.formats.constants", "ringlet.ops")
+READING = ("reader", "decoder", "operators", "constants", "appendix", "nnpackage", "archives")
+WATCHED = (*(f"ringlet.formats.{name}" for name in READING), "ringlet.verification", "ringlet.ops")
 TOO_HOT = ("_visit", "_charge", "__init__", "__get__")
 LONGEST_INPUT = 6000
 # A mutation of the graph costs as much as ten of the bytes.
@@ -141,6 +141,7 @@ def write_seeds(models, corpus):
             content = to_bytes(model, ("circle", "tflite")[number % 2])
             if len(content) <= LONGEST_INPUT:
                 (corpus / file_name(content)).write_bytes(content)
+    ringlet.pack(models[0], corpus / "package.zip")
 
 
 def watch_branches():

@@ -19,7 +19,7 @@ from ringlet import Builder, ExecutionError, OptionError, Quantization
 from ringlet.cli import main
 from ringlet.opencl import compiling, driver
 from ringlet.opencl.plan import Plan
-from ringlet.runtime import staging
+from ringlet.runtime import stages
 
 GPU = "opencl-as-gpu"
 
@@ -203,7 +203,7 @@ def test_a_model_with_layers_on_the_host_is_batched_and_cached(monkeypatch):
     expected = ringlet.compile(model).run_batch(samples)
     ringlet.compile(model, device=lacking).run(samples[0])
     monkeypatch.setattr(compiling, "compile_graph", None)
-    monkeypatch.setattr(staging, "compile_graph", None)
+    monkeypatch.setattr(stages, "compile_graph", None)
     writes = transfers(monkeypatch, "write")
     actual = ringlet.compile(model, device=lacking).run_batch(samples)
     for ours, theirs in zip(actual, expected, strict=True):

@@ -106,3 +106,16 @@ def test_a_handler_that_returns_changes_no_result(threads):
     with signalled(lambda *_: handled.append(True), 0.02):
         [total] = engine.run(0.5)
     assert handled and total == pytest.approx(3072**3 / 4, rel=1e-3)
+
+
+def test_python_can_exit_while_a_daemon_thread_loops(python, tmp_path):
+    loop().save(path := tmp_path / "loop.tflite")
+    script = """
+        import sys, threading, time, numpy as np, ringlet
+
+        inputs = 1_000_000, np.eye(256, dtype=np.float32)
+        threading.Thread(target=ringlet.compile(sys.argv[1]).run, args=inputs, daemon=True).start()
+        time.sleep(0.3)
+        print("leaving")
+    """
+    assert python(script, path) == "leaving"

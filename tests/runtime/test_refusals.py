@@ -1,6 +1,7 @@
 """What Ringlet does not run is refused, and the message says what it is."""
 
 import pytest
+from support.flow import accumulator
 
 import ringlet
 from ringlet import Builder, InvalidModelError
@@ -46,3 +47,14 @@ def test_strings():
     b = Builder()
     with pytest.raises(InvalidModelError, match="of type string"):
         ringlet.compile(b.model(b.input([1], "string")))
+
+
+def test_a_mistyped_name_gets_a_suggestion():
+    b = ringlet.Builder()
+    model = b.model(b.add("NEG", b.input([1], name="image")))
+    with pytest.raises(ringlet.DataError, match='did you mean "image"'):
+        ringlet.compile(model).run(imag=[1])
+    with pytest.raises(ringlet.OptionError, match='did you mean "image"'):
+        ringlet.compile(model, shapes={"imag": [2]})
+    with pytest.raises(ringlet.OptionError, match='did you mean "peek"'):
+        ringlet.compile(accumulator(), signature="peak")

@@ -8,7 +8,7 @@ from support.oracles import litert_reference
 
 import ringlet
 from ringlet import Builder, ExecutionError
-from ringlet.runtime import staging
+from ringlet.runtime import stages
 
 
 @pytest.fixture
@@ -19,13 +19,13 @@ def rng():
 @pytest.fixture
 def compiled(monkeypatch):
     """The operators of each segment that is compiled."""
-    segments, compile_graph = [], staging.compile_graph
+    segments, compile_graph = [], stages.compile_graph
 
     def record(graph, *rest):
         segments.append([node.operator for node in graph.nodes])
         return compile_graph(graph, *rest)
 
-    monkeypatch.setattr(staging, "compile_graph", record)
+    monkeypatch.setattr(stages, "compile_graph", record)
     return segments
 
 
@@ -60,7 +60,7 @@ def test_a_bad_value_names_the_operator_and_harms_nothing():
 
 
 def test_programs_are_kept_within_a_bound(monkeypatch, compiled):
-    monkeypatch.setattr(staging, "_MOST_BYTES_KEPT", 2 * staging._LEAST_BYTES)
+    monkeypatch.setattr(stages, "_MOST_BYTES_KEPT", 2 * stages._LEAST_BYTES)
     b = Builder()
     engine = ringlet.compile(b.model(b.add("FILL", b.input([1], "int32"), 1.0, shape=[1])))
     for size in (1, 2, 1, 3, 1, 2):

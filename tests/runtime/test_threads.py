@@ -35,6 +35,16 @@ def test_a_team_gives_the_same_bits(heavy, threads):
     )
 
 
+def test_a_team_does_without_threads_that_cannot_start(heavy, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    model, inputs = heavy
+    [expected], engine = ringlet.compile(model).run(*inputs), ringlet.compile(model, threads=3)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    np.testing.assert_array_equal(engine.run(*inputs)[0], expected)
+
+
 def test_a_failure_in_any_thread_is_raised_and_forgotten(heavy):
     model, (x, rows) = heavy
     engine, _ = start_team(model, [x, rows])

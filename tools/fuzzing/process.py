@@ -16,7 +16,7 @@ MOST_MAPPED_BYTES, MOST_RESIDENT_BYTES = 12 << 30, 3 << 29
 @contextmanager
 def prepared():
     """With everything imported, one thread for NumPy, and a cache of its own."""
-    ringlet.quantize, ringlet.verify  # noqa: B018
+    ringlet.quantize, ringlet.verify, ringlet.pack  # noqa: B018
     with tempfile.TemporaryDirectory() as cache, threadpool_limits(1):
         os.environ["RINGLET_CACHE_DIR"] = cache
         yield

@@ -1,6 +1,7 @@
 """What is asked of one mutated model."""
 
 import contextlib
+import tempfile
 import warnings
 
 import numpy as np
@@ -11,7 +12,7 @@ from fuzzing.mutations import awkward_values, damage, mutate, pick
 from ringlet.storage import to_bytes
 from ringlet.targets import available_isas
 
-STAGES = ("tried", "loaded", "verified", "compiled", "ran", "quantized")
+STAGES = ("tried", "loaded", "verified", "compiled", "ran", "quantized", "optimized", "exported")
 # Larger models are only compiled: honest work on them would look like a hang.
 _MOST_ELEMENTS, _MOST_CYCLES = 1 << 22, 1e9
 _STRUCTURAL = ("graph", "operand-count", "type", "rank", "shape", "option", "limit")
@@ -52,11 +53,26 @@ def attempt(rng, content, is_wanted):
         if not is_wanted("compiled", model):
             return
         inputs = yield from _compile_and_run(rng, model)
-        if inputs and rng.random() < 0.4:
-            samples = {name: _as_sample(rng, values) for name, values in inputs.items()}
-            result = ringlet.quantize(model, samples, dtype=dtype, fast=rng.random() < 0.7)
-            yield "quantized"
-            list(_compile_and_run(rng, ringlet.load(to_bytes(result, "circle"))))
+        if inputs:
+            yield from _transform(rng, model, inputs, dtype)
+
+
+def _transform(rng, model, inputs, dtype):
+    """Now and then, as each of these compiles several times."""
+    draw = rng.random()
+    if draw < 0.2:
+        samples = {name: _as_sample(rng, values) for name, values in inputs.items()}
+        result = ringlet.quantize(model, samples, dtype=dtype, fast=rng.random() < 0.7)
+        yield "quantized"
+        list(_compile_and_run(rng, ringlet.load(to_bytes(result, "circle"))))
+    elif draw < 0.3:
+        ringlet.optimize(model)
+        yield "optimized"
+    elif draw < 0.37:
+        with tempfile.TemporaryDirectory() as folder:
+            target = pick(rng, ("c", "cortex-m4", "cortex-m55"))
+            ringlet.export(model, folder, name="net", target=target)
+        yield "exported"
 
 
 def _compile_and_run(rng, model):

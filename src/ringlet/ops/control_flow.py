@@ -30,6 +30,7 @@ from ringlet.ops.core import (
     lowering,
     operator,
 )
+from ringlet.ops.core.fault import EXPORT_AGAIN
 from ringlet.ops.variables import COPIED, COPYING_RUNTIMES, HANDLE
 from ringlet.text import counted
 
@@ -96,7 +97,7 @@ class Calling(Operator):
         yield from super().declaration_faults()
         for option in self.declared_options:
             if option.key not in self.callees:
-                raise Fault("option", f"lacks the option {option.key}", "export the model again")
+                raise Fault("option", f"lacks the option {option.key}", EXPORT_AGAIN)
         for key, graph in self.callees.items():
             yield from _mismatches(f"{key} takes", graph.inputs, "argument", self.arguments)
         for key in self.returning:
@@ -124,7 +125,7 @@ def _mismatches(
 ) -> Iterator[Fault]:
     if len(tensors) != len(operands):
         found = f"has {counted(len(operands), noun)}, but {subject} {len(tensors)}"
-        raise Fault("operand-count", found, "export the model again")
+        raise Fault("operand-count", found, EXPORT_AGAIN)
     for tensor, operand in zip(tensors, operands, strict=True):
         if tensor.dtype is not operand.tensor.dtype:
             yield operand.fault(

@@ -35,6 +35,7 @@ from ringlet.kernel.integer_math import (
     tanh_int16,
 )
 from ringlet.ops.core import Fault, Operand
+from ringlet.ops.core.fault import QUANTIZE_AGAIN
 from ringlet.ops.recurrence import Direction, Layer, Scaling, activate, float32_ratio
 from ringlet.ops.weighted import as_view, centred_weights, scale_products
 
@@ -263,7 +264,7 @@ class LiteRtIntegers(_Integers, FullArithmetic):
             and abs(quant.zero_point) <= 128
         ):
             found = f"lacks the scale of {what}; expected five intermediate tensors that give them"
-            raise Fault("missing-quantization", found, "quantize the float model again")
+            raise Fault("missing-quantization", found, QUANTIZE_AGAIN)
         return quant
 
     def gate_scale(self, gate: str) -> float:

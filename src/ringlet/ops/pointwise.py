@@ -36,6 +36,7 @@ from ringlet.ops.core import (
     plain,
     quantize,
 )
+from ringlet.ops.core.fault import QUANTIZE_AGAIN
 
 INT8, UINT8, INT16 = DType.INT8, DType.UINT8, DType.INT16
 
@@ -73,7 +74,7 @@ class Pointwise(Elementwise):
         for operand in self.data_operands if self.is_quantized else ():
             if not operand.is_quantized:
                 found = f"is {operand.dtype} with no scale and zero point, unlike other operands"
-                yield operand.fault("missing-quantization", found, "quantize the float model again")
+                yield operand.fault("missing-quantization", found, QUANTIZE_AGAIN)
 
     def formula(self, *values: Expr) -> Expr:
         if not self.is_quantized:

@@ -23,6 +23,7 @@ from ringlet.ops.core import (
     Weights,
     lowering,
 )
+from ringlet.ops.core.fault import EXPORT_AGAIN
 from ringlet.ops.weighted import (
     Values,
     as_view,
@@ -56,7 +57,7 @@ def matrix_faults(input: Operand, weights: Operand, *shape: int) -> Iterator[Fau
 def state_faults(state: Operand, batch: int, length: int) -> Iterator[Fault]:
     if not state.tensor.is_variable:
         found = "is not a variable; expected state that the operator may update, and no input"
-        yield state.fault("state", found, "export the model again")
+        yield state.fault("state", found, EXPORT_AGAIN)
     if state.size != batch * length:
         found = f"has shape {list(state.shape)}; expected [{batch}, {length}]"
         yield state.fault("shape", found, "give inputs the batch size that the state has")

@@ -14,10 +14,11 @@ from ringlet.passes.layouts import port_orders, transpose_ports
 from ringlet.passes.transposing import Order, inverse, permuted, with_order
 from ringlet.program import Program
 from ringlet.runtime.cache import Entry
-from ringlet.runtime.inputs import OPEN, describe, position_of
+from ringlet.runtime.inputs import OPEN, describe, position_of, what_it_takes
 from ringlet.runtime.loader import InputShapes, Loader, unknown_signature
 from ringlet.runtime.runner import Runner
-from ringlet.runtime.staging import StagedRunner, Stages
+from ringlet.runtime.stages import Stages
+from ringlet.runtime.staging import StagedRunner
 from ringlet.targets import host_target
 from ringlet.text import quoted
 from ringlet.verification import resolved, verify
@@ -108,7 +109,7 @@ def _resize_inputs(entry: Signature, shapes: InputShapes, orders: list[Order | N
         position = name if isinstance(name, int) else position_of(name, inputs)
         if position is None or position >= len(inputs):
             found = f"shapes names the input {quoted(str(name))}"
-            raise OptionError(f"{found}, but the model takes {describe(inputs)}")
+            raise OptionError(f"{found}, but {what_it_takes(inputs, name)}")
         tensor = entry.graph.inputs[position]
         if len(shape) != tensor.rank:
             found = f"shapes gives {list(shape)} for {describe([inputs[position]])}"

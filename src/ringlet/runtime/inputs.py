@@ -10,7 +10,7 @@ import numpy as np
 from ringlet.errors import DataError
 from ringlet.graph import Array, DType, Port, Shape
 from ringlet.runtime.arrays import dense
-from ringlet.text import counted, quoted
+from ringlet.text import counted, quoted, suggestion
 
 OPEN = -1
 
@@ -57,6 +57,13 @@ def describe(ports: Sequence[Port]) -> str:
     return ", ".join(forms) or "none"
 
 
+def what_it_takes(ports: Sequence[Port], given: object) -> str:
+    """For an error about the name that was given."""
+    is_unknown = position_of(given, ports) is None
+    hint = is_unknown and suggestion(str(given), [port.name for port in ports])
+    return f"the model takes {describe(ports)}" + (f"; {hint}" if hint else "")
+
+
 def _in_order(ports: list[Port], given: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
     if len(given) == 1 and not named and isinstance(given[0], Mapping):
         named, given = given[0], []
@@ -68,7 +75,7 @@ def _in_order(ports: list[Port], given: Sequence[Any], named: Mapping[str, Any])
         position = position_of(name, ports)
         if position is None or position in values:
             fault = "names no input" if position is None else "is given twice"
-            raise DataError(f"{quoted(str(name))} {fault}; the model takes {describe(ports)}")
+            raise DataError(f"{quoted(str(name))} {fault}; {what_it_takes(ports, name)}")
         values[position] = value
     return [values[position] for position in range(len(ports))]
 

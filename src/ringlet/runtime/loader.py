@@ -14,7 +14,7 @@ from ringlet.runtime import cache
 from ringlet.runtime.runner import Accelerator, Runner, SessionPool
 from ringlet.runtime.source import Source
 from ringlet.runtime.state import State
-from ringlet.text import one_of, quoted
+from ringlet.text import one_of, quoted, suggestion
 
 # By an input's name or position.
 InputShapes = Mapping[str | int, Shape]
@@ -59,6 +59,7 @@ class Loader:
 
 def unknown_signature(name: object, known: Sequence[str]) -> OptionError:
     remedy = f"choose {one_of(map(quoted, known))}" if known else "it has none, so name none"
+    remedy = suggestion(str(name), known) or remedy
     return OptionError(f"the model has no signature {quoted(str(name))}; {remedy}")
 
 

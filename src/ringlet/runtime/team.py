@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -59,7 +60,9 @@ class Team:
         self._bells[:] = [threading.Lock() for _ in range(1, self._threads)]
         for number, bell in enumerate(self._bells, 1):
             arguments = self._shared, bell, number
-            threading.Thread(target=_work, args=arguments, name="ringlet", daemon=True).start()
+            # If the system has no thread to spare, the others take over its share.
+            with suppress(RuntimeError):
+                threading.Thread(target=_work, args=arguments, name="ringlet", daemon=True).start()
 
 
 def _work(shared: _Shared, bell: threading.Lock, number: int) -> None:

@@ -10,10 +10,9 @@ from ringlet.diagnostics import Severity
 from ringlet.graph import Quantization
 from ringlet.ops.core import Bias, Fault, Fixed, Operator, Parameter, Scales, Weights
 from ringlet.ops.core.codes import coded, fixed_output, has_parameters, is_coded, untied
+from ringlet.ops.core.fault import QUANTIZE_AGAIN
 from ringlet.ops.weighted import Weighted
 from ringlet.schemes import UINT8, Origin, Scheme
-
-_REQUANTIZE = "quantize the float model again"
 
 
 def parameter_faults(operator: Operator, scheme: Scheme, is_strict: bool) -> Iterator[Fault]:
@@ -34,7 +33,7 @@ def vanishing_scale_faults(operator: Operator) -> Iterator[Fault]:
             channel = int(wrong.argmax())
             found = f"has scale {operand.quant.scales[channel]:g} in channel {channel}"
             yield operand.fault(
-                "scale", f"{found}; expected a positive, normal number", _REQUANTIZE
+                "scale", f"{found}; expected a positive, normal number", QUANTIZE_AGAIN
             )
 
 
@@ -61,14 +60,14 @@ def _fixed_faults(operator: Operator, scheme: Scheme) -> Iterator[Fault]:
     older = operator.scales.assumed_by_tflite(output.dtype) if scheme is UINT8 else None
     if not any(has_parameters(output, *each) for each in (expected, older) if each):
         found = f"has {output.quant}; expected {Quantization(*expected)}, which {scheme} fixes"
-        yield output.fault("fixed-scale", found, _REQUANTIZE)
+        yield output.fault("fixed-scale", found, QUANTIZE_AGAIN)
 
 
 def _whole_faults(operator: Operator) -> Iterator[Fault]:
     for output in coded(operator, is_output=True) if operator.scales is Scales.WHOLE else ():
         if not output.scale.is_integer():
             found = f"has scale {output.scale:.9g}; expected a whole number, as its values are"
-            yield output.fault("whole-scale", found, _REQUANTIZE)
+            yield output.fault("whole-scale", found, QUANTIZE_AGAIN)
 
 
 def _symmetry_faults(operator: Operator, scheme: Scheme, is_strict: bool) -> Iterator[Fault]:
@@ -89,5 +88,5 @@ def _symmetry_faults(operator: Operator, scheme: Scheme, is_strict: bool) -> Ite
             zero_points = operand.quant.zero_points
             found = f"has zero point {zero_points[zero_points != 0][0]}; expected 0 in {scheme}"
             yield Fault(
-                "zero-point", f"{operand.role} {found}", _REQUANTIZE, operand.tensor, severity
+                "zero-point", f"{operand.role} {found}", QUANTIZE_AGAIN, operand.tensor, severity
             )

@@ -10,9 +10,8 @@ from ringlet.graph import DType, Tensor
 from ringlet.ops.conversion import Recoding
 from ringlet.ops.core import Bias, Fault, Operand, Operator, Parameter, Scales, Slot, Weights
 from ringlet.ops.core.codes import coded, is_coded, quantizable
+from ringlet.ops.core.fault import QUANTIZE_AGAIN
 from ringlet.schemes import SCHEMES, Granularity, Origin, Precision, Scheme
-
-_REQUANTIZE = "quantize the float model again"
 
 
 def possible_schemes(operator: Operator, origins: Iterable[Origin]) -> list[Scheme]:
@@ -86,7 +85,7 @@ def type_faults(operator: Operator, precision: Precision) -> Iterator[Fault]:
         allowed = _allowed_types(slot, operand, precision)
         if allowed and dtype not in allowed:
             found = f"has type {dtype}; expected {allowed[0]} in {precision.scheme}"
-            yield operand.fault("scheme", found, _REQUANTIZE)
+            yield operand.fault("scheme", found, QUANTIZE_AGAIN)
 
 
 def type_option_faults(operator: Operator) -> Iterator[Fault]:
@@ -98,7 +97,7 @@ def type_option_faults(operator: Operator) -> Iterator[Fault]:
         for operand in operator.operands[name]:
             if operand.tensor.dtype is not stated[key]:
                 found = f"has type {operand.tensor.dtype}; expected {stated[key]}, as {key} says"
-                yield operand.fault("scheme", found, _REQUANTIZE)
+                yield operand.fault("scheme", found, QUANTIZE_AGAIN)
 
 
 def _allowed_types(slot: Slot[Any], operand: Operand, precision: Precision) -> list[DType]:
@@ -129,7 +128,7 @@ def granularity_faults(
                 "one for the whole tensor" if expected == 1 else f"{expected}, one for each channel"
             )
             yield operand.fault(
-                "granularity", f"has {operand.quant}; expected {wanted}", _REQUANTIZE
+                "granularity", f"has {operand.quant}; expected {wanted}", QUANTIZE_AGAIN
             )
 
 
@@ -167,4 +166,6 @@ def unscaled_faults(operator: Operator, severity: Severity) -> Iterator[Fault]:
             if operand.dtype is scaled.dtype and not operand.quant:
                 found = f"is {operand.dtype} with no scale and zero point; expected {scaled.quant}"
                 message = f"{operand.role} {found}, as {scaled.role} has"
-                yield Fault("missing-quantization", message, _REQUANTIZE, operand.tensor, severity)
+                yield Fault(
+                    "missing-quantization", message, QUANTIZE_AGAIN, operand.tensor, severity
+                )

@@ -10,6 +10,7 @@ from ringlet.formats.extras import UNKNOWN_OPTIONS
 from ringlet.graph import DType, Graph, Model, Node, Shape, Tensor
 from ringlet.ops.control_flow import Calling
 from ringlet.ops.core import MAX_RANK, Fault, Operator, bind
+from ringlet.ops.core.fault import EXPORT_AGAIN
 from ringlet.ops.core.folding import fold
 from ringlet.ops.filtering import Filtering
 from ringlet.ops.variables import VarHandle, point_at, resource_of
@@ -20,7 +21,6 @@ from ringlet.verification.report import Report
 from ringlet.verification.tensors import is_stored_elsewhere, size_faults, tensor_faults
 
 _DEFERRED = "deferred"
-_AGAIN = "export the model again"
 
 
 def resolve(model: Model, report: Report) -> None:
@@ -122,19 +122,21 @@ class GraphResolver:
         for tensor in node.present_inputs:
             if not self._has_value(tensor):
                 found = "is read before anything writes it; expected an input, constant or result"
-                yield Fault("graph", found, _AGAIN, tensor)
+                yield Fault("graph", found, EXPORT_AGAIN, tensor)
         # A variable that has been read is state; one that is written first is a plain result.
         self.written.update(tensor for tensor in node.present_inputs if tensor.is_variable)
         for tensor in node.outputs:
             if tensor in self.written or tensor.data is not None:
                 found = "is written here but already has a value; expected one source"
-                yield Fault("graph", found, _AGAIN, tensor)
+                yield Fault("graph", found, EXPORT_AGAIN, tensor)
             self.written.add(tensor)
             tensor.is_variable = False
 
     def _boundary_faults(self) -> Iterator[Fault]:
         if len(set(self.graph.inputs)) < len(self.graph.inputs):
-            yield Fault("graph", "lists a tensor twice among its inputs; expected once", _AGAIN)
+            yield Fault(
+                "graph", "lists a tensor twice among its inputs; expected once", EXPORT_AGAIN
+            )
         for tensor in self.graph.outputs:
             if not self._has_value(tensor):
                 yield Fault("graph", "is an output that nothing writes", tensor=tensor)
@@ -179,7 +181,7 @@ class GraphResolver:
                 # Runtimes work out a called subgraph's shapes anew.
                 is_harmless = len(self.path) > 1 or _only_rank_differs(operator, tensor, stated)
                 severity = Severity.WARNING if is_harmless else Severity.ERROR
-                yield Fault("shape", found, _AGAIN, tensor, severity)
+                yield Fault("shape", found, EXPORT_AGAIN, tensor, severity)
 
     def _call_faults(self, operator: Calling) -> Iterator[Fault]:
         """Resolves the subgraphs, and defers the node unless one piece of code will do for it."""
@@ -247,7 +249,7 @@ def _static_faults(operator: Operator) -> Iterator[Fault]:
     for tensor in operator.static_inputs():
         if tensor.is_variable:
             found = "decides a shape, but is a recurrent operator's state; expected a value"
-            yield Fault("graph", found, _AGAIN, tensor)
+            yield Fault("graph", found, EXPORT_AGAIN, tensor)
 
 
 def _port_faults(graph: Graph) -> Iterator[Fault]:

@@ -11,6 +11,7 @@ from ringlet.graph import Array, DType, Quantization
 from ringlet.kernel import Convolution
 from ringlet.ops.core import Bias, Convolving, Fault, Operand, Operator
 from ringlet.ops.core.codes import coded
+from ringlet.ops.core.fault import QUANTIZE_AGAIN
 from ringlet.ops.weighted import Weighted
 
 # Converters round the product of two scales to float32, and some print it to six digits.
@@ -54,7 +55,7 @@ def bias_faults(operator: Operator, is_strict: bool) -> Iterator[Fault]:
                 yield _scale_fault(bias, scales, wrong, lenient)
             if (zero_points := bias.quant.zero_points).any():
                 found = f"has zero point {zero_points[zero_points != 0][0]}; expected 0"
-                yield bias.fault("zero-point", found, "quantize the float model again")
+                yield bias.fault("zero-point", found, QUANTIZE_AGAIN)
         if bias.is_constant:
             yield from _limit_faults(operator, bias)
 

@@ -14,6 +14,7 @@ from ringlet.graph import DType, Quantization, Tensor
 from ringlet.graph.blockwise import block_fields, dequantized_blocks
 from ringlet.graph.sparse import densified
 from ringlet.ops.core import MAX_RANK, Fault
+from ringlet.ops.core.fault import QUANTIZE_AGAIN
 
 # Indices are int32, and layouts may add margins.
 MAX_ELEMENTS = 1 << 30
@@ -79,14 +80,14 @@ def _expand_blocks(tensor: Tensor) -> None:
         tensor.data = dequantized_blocks(tensor, fields)
     except FormatError as error:
         found = f"is quantized in blocks, and {error}"
-        raise Fault("constant", found, "quantize the float model again", tensor) from None
+        raise Fault("constant", found, QUANTIZE_AGAIN, tensor) from None
     tensor.dtype, tensor.quant = DType.FLOAT32, None
     tensor.extras = {key: value for key, value in tensor.extras.items() if key != "quantization"}
 
 
 def _quantization_faults(tensor: Tensor, quant: Quantization) -> Iterator[Fault]:
     def fault(code: str, found: str) -> Fault:
-        return Fault(code, found, "quantize the float model again", tensor)
+        return Fault(code, found, QUANTIZE_AGAIN, tensor)
 
     def channel(wrong: np.ndarray[tuple[int], np.dtype[np.bool_]]) -> tuple[int, str]:
         index = int(wrong.argmax())

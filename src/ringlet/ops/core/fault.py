@@ -3,6 +3,9 @@
 from ringlet.diagnostics import Severity
 from ringlet.graph import Tensor
 
+EXPORT_AGAIN = "export the model again"
+QUANTIZE_AGAIN = "quantize the float model again"
+
 
 class Fault(Exception):  # noqa: N818 - it is yielded as often as raised, and may be a warning
     """The verifier adds the operator's place and makes a Diagnostic of it."""

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast, overload
 
-from ringlet.ops.core.fault import Fault
+from ringlet.ops.core.fault import QUANTIZE_AGAIN, Fault
 from ringlet.ops.core.operand import Operand
 from ringlet.ops.core.types import Types
 from ringlet.text import one_of, printable
@@ -122,7 +122,7 @@ class Slot(Declaration[T]):
             yield operand.fault("type", f"has type {dtype}; expected {self.types}")
         elif quant is None and dtype not in self.types.plain:
             found = f"is {dtype} with no scale and zero point; expected a quantized tensor"
-            yield operand.fault("missing-quantization", found, "quantize the float model again")
+            yield operand.fault("missing-quantization", found, QUANTIZE_AGAIN)
         elif quant and quant.per_channel and not self.allows_per_channel:
             yield operand.fault("granularity", f"has {quant}; expected one for the whole tensor")
 
