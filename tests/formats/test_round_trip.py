@@ -223,7 +223,8 @@ def test_buffers_outside_the_flatbuffer(model, monkeypatch):
     monkeypatch.setattr(buffers, "MAX_INLINE_DATA", 0)
     outside = storage.to_bytes(model, "tflite")
     monkeypatch.undo()
-    assert all(each.offset > 1 and each.offset % 16 == 0 for each in unpack(outside).buffers[1:])
+    _, weights, note = unpack(outside).buffers
+    assert weights.offset > 1 and weights.offset % 16 == 0 and bytes(note.data) == b"hello"
     assert storage.to_bytes(storage.load(outside), "tflite") == inline
     runs = [[np.int8([[1, 2, 3, -4]])]]
     np.testing.assert_equal(oracles.litert(outside, runs), oracles.litert(inline, runs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from ringlet.errors import FormatError
 from ringlet.formats import constants
@@ -24,12 +24,17 @@ class Buffers:
         self._payloads: list[Content] = [b""]
         self._by_content: dict[bytes, int] = {}
         self._by_memory: dict[Hashable, int] = {}
+        self._metadata: set[int] = set()
 
     def add(self, payload: Content) -> int:
         digest = hashlib.sha256(payload).digest()
         if digest not in self._by_content:
             self._by_content[digest] = self._append(payload)
         return self._by_content[digest]
+
+    def add_metadata(self, content: bytes) -> int:
+        self._metadata.add(index := self.add(content))
+        return index
 
     def add_constant(self, tensor: Tensor, data: Array) -> int:
         dtype = tensor.dtype
@@ -58,29 +63,36 @@ class Buffers:
 
     def file(self, root: Record, format: Format) -> list[Content]:
         """The parts of a file with these buffers, for a model's other fields."""
-        # Where each payload starts, counted from the end of the tables.
-        starts, position = list[int](), 0
-        parts: list[Content] = []
-        for payload in self._payloads:
-            if payload:
-                padding = bytes(-(position + _LENGTH_BYTES) % ALIGNMENT)
-                # Only a vector needs its length, but one layout serves both kinds of file.
-                length = (len(payload) % 2**32).to_bytes(_LENGTH_BYTES, "little")
-                parts += [padding + length, payload]
-                position += len(padding) + _LENGTH_BYTES
-            starts.append(position)
-            position += len(payload)
-        parts.append(bytes(-position % ALIGNMENT))
-        placed = list(zip(starts, map(len, self._payloads), strict=True))
+        payloads = {index: payload for index, payload in enumerate(self._payloads) if payload}
+        is_large = sum(map(len, payloads.values())) > MAX_INLINE_DATA
+        # Metadata stays inside, for tools that read nothing but the FlatBuffer.
+        inside = {i: bytes(payloads.pop(i)) for i in self._metadata & set(payloads) if is_large}
+        starts, parts = _laid_out(payloads)
 
-        def tables(buffers: list[Record]) -> bytes:
+        def buffer(index: int, origin: int) -> Record:
+            if index not in payloads:
+                return {"data": inside.get(index)}
+            if is_large:
+                return {"offset": origin + starts[index], "size": len(payloads[index])}
+            return {"data": Following(starts[index] - _LENGTH_BYTES)}
+
+        def tables(length: int) -> bytes:
+            buffers = [buffer(index, length) for index in range(len(self._payloads))]
             return encode(root | {"buffers": buffers}, format)
 
-        def by_offset(origin: int) -> bytes:
-            return tables([{"offset": origin + at, "size": n} if n else {} for at, n in placed])
+        # Any offsets take as much room as the right ones.
+        return [tables(len(tables(0)) if is_large else 0), *parts]
 
-        if position > MAX_INLINE_DATA:
-            # Any offsets take as much room as the right ones.
-            return [by_offset(len(by_offset(0))), *parts]
-        vectors = [{"data": Following(at - _LENGTH_BYTES)} if n else {} for at, n in placed]
-        return [tables(vectors), *parts]
+
+def _laid_out(payloads: Mapping[int, Content]) -> tuple[dict[int, int], list[Content]]:
+    """Where each starts, counted from the end of the tables, and all that follows these."""
+    starts, position = {}, 0
+    parts: list[Content] = []
+    for index, payload in payloads.items():
+        padding = bytes(-(position + _LENGTH_BYTES) % ALIGNMENT)
+        # Only a vector needs its length, but one layout serves both kinds of file.
+        length = (len(payload) % 2**32).to_bytes(_LENGTH_BYTES, "little")
+        parts += [padding + length, payload]
+        starts[index] = position + len(padding) + _LENGTH_BYTES
+        position = starts[index] + len(payload)
+    return starts, [*parts, bytes(-position % ALIGNMENT)]

@@ -70,9 +70,12 @@ class _Writer:
         model = self._model
         subgraphs = [self._graph(graph, f"subgraph {n}") for graph, n in self._graphs.items()]
         metadata = [
-            {"name": name, "buffer": self.buffers.add(content)} for name, content in model.metadata
+            {"name": name, "buffer": self.buffers.add_metadata(content)}
+            for name, content in model.metadata
         ]
-        old_metadata = [self.buffers.add(each) for each in model.extras.get("metadata_buffer", ())]
+        old_metadata = [
+            self.buffers.add_metadata(each) for each in model.extras.get("metadata_buffer", ())
+        ]
         return {
             **model.extras,
             "version": _SCHEMA_VERSIONS[self._format],

@@ -17,6 +17,7 @@ from ringlet.onecc.passes import O1, PASSES
 from ringlet.onecc.profiling import with_profile_tables
 from ringlet.onecc.sections import Section
 from ringlet.optimizer import optimize_with_report
+from ringlet.optimizer.optimizing import FIX_SHAPES
 from ringlet.packing import pack
 from ringlet.quantizer.options import Progress
 from ringlet.quantizer.source import entries
@@ -118,7 +119,8 @@ def optimize(section: Section, has_o1: bool) -> Action:
         save(result.model, report)
         before, after = result.report.operators_before, result.report.operators_after
         report.summary = f"{counted(before, 'operator')} -> {after:,}"
-        report.notes += result.report.notes
+        remedy = "fix them with dynamic_batch_to_single_batch or one-resize"
+        report.notes += [note.replace(FIX_SHAPES, remedy) for note in result.report.notes]
 
     action = profiled(section, run)
     section.finish(has_switches=True)

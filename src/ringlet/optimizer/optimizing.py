@@ -25,6 +25,7 @@ from ringlet.verification.structure import is_deferred
 
 # Of the outputs' size. Reordered float arithmetic stays far below it.
 TOLERANCE = 1e-3
+FIX_SHAPES = "fix them with the option batch or input_shapes"
 
 _NHWC_PORTS = {None: (False, False), "inputs": (True, False), "outputs": (False, True)}
 _NHWC_PORTS["both"] = True, True
@@ -97,7 +98,7 @@ def optimize_with_report(
             )
     notes = [
         f"{quoted(entry.key or entry.graph.name)} has open shapes, so rewrites that depend on "
-        "shapes were left out; fix them with the option batch or input_shapes"
+        f"shapes were left out; {FIX_SHAPES}"
         for entry in source.entries(after)
         if _is_open(entry.graph)
     ]
