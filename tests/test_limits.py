@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +27,6 @@ def one(operator, *inputs, **options):
     return net.model(net.add(operator, *operands, **options))
 
 
-def many_operators():
-    model = one("ABS", (1,))
-    model.main.nodes += [Node("ABS", [], []) for _ in range(100_000)]
-    return model
-
-
 def much_state():
     net = Builder()
     return net.model(*[read(net, handle(net, name), [1 << 26]) for name in "abc"])
@@ -44,7 +39,6 @@ def large_arena():
 
 
 BEFORE_ANY_CODE = {
-    "operators": many_operators,
     "inputs and outputs": lambda: one("ADD_N", *[np.float32(1)] * 10_000, shape=[]),
     "has shape": lambda: one("TILE", (1 << 16,), [1 << 15]),
     "rank": lambda: one("ABS", (1,) * 9, shape=[]),
@@ -68,9 +62,20 @@ WHILE_COMPILING = {
 @pytest.mark.parametrize("words", BEFORE_ANY_CODE | WHILE_COMPILING)
 def test_too_much_is_refused(words):
     model = (BEFORE_ANY_CODE | WHILE_COMPILING)[words]()
-    with pytest.raises(InvalidModelError, match=f"{words}.*; the limit is") as refusal:
-        ringlet.compile(model, cache=False)
-    assert refusal.value.diagnostics[0].code == "limit"
+    tracemalloc.start()
+    try:
+        with pytest.raises(InvalidModelError, match=f"{words}.*; the limit is") as refusal:
+            ringlet.compile(model, cache=False)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert refusal.value.diagnostics[0].code == "limit" and peak < 200 << 20
+
+
+def test_a_model_in_memory_has_the_limit_of_a_file():
+    model = one("ABS", (1,))
+    model.main.nodes += [Node("ABS", [], []) for _ in range(100_000)]
+    assert error_codes(model) == ["limit"]
 
 
 def test_folding_does_not_multiply_a_small_file():
