@@ -31,6 +31,7 @@ def files(tmp_path_factory):
     small.save(folder / "net.int8.tflite")
     np.save(folder / "day.npy", samples[:20])
     np.save(folder / "night.npy", samples[20:] / 2)
+    samples[0].tofile(folder / "net.input0")
     (folder / "photos").mkdir()
     with h5py.File(folder / "calibration.h5", "w") as file:
         for number, sample in enumerate(samples):
