@@ -166,6 +166,10 @@ class LayerSettings:
 
     def resolve(self, model: Model, default: Precision) -> dict[Node, Precision | None]:
         """The precision of each layer that has a setting; None where it is to stay in float."""
+        return {node: each.precision(default) for node, each in self.prevailing(model).items()}
+
+    def prevailing(self, model: Model) -> dict[Node, LayerSetting]:
+        """The last setting for each layer that has any."""
         layers: defaultdict[str, list[Node]] = defaultdict(list)
         for graph in model.graphs:
             results = {tensor.name for tensor in graph.producers()}
@@ -173,11 +177,7 @@ class LayerSettings:
                 for name in dict.fromkeys(tensor.name for tensor in node.outputs):
                     if name + UNCONVERTED not in results:
                         layers[name.removesuffix(UNCONVERTED)].append(node)
-        chosen = {
-            node: setting.precision(default)
-            for setting in self.layers
-            for node in setting.select(layers)
-        }
+        chosen = {node: setting for setting in self.layers for node in setting.select(layers)}
         for name, parts in layers.items():
             wholes = layers.get(name.rpartition(PART)[0], []) if PART in name else []
             chosen |= {part: chosen[node] for node in wholes if node in chosen for part in parts}

@@ -114,7 +114,7 @@ def test_ones_configuration_works_as_it_is(quantize, tmp_path, alternate):
     [
         ({"dtype": "int16", "granularity": "layer"}, "no form per layer"),
         ({"dtype": "int7"}, "choose int8"),
-        ({"metod": "minmax"}, "use method"),
+        ({"metod": "minmax"}, 'did you mean "method"'),
         ({"threads": 0}, "at least 1"),
         ({"layers": [{"name": "head/logit", "dtype": "int8"}]}, 'did you mean "head/logits"'),
         ({"layers": [{"pattern": "tail/*", "dtype": "int8"}]}, "matches no layer"),

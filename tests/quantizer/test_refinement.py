@@ -23,9 +23,9 @@ from ringlet.quantizer.ranges import Span
 from ringlet.quantizer.refinement import fitting
 from ringlet.quantizer.refinement.clipping import choose_ranges
 from ringlet.quantizer.refinement.draft import Draft
-from ringlet.quantizer.refinement.equalizing import equalize
+from ringlet.quantizer.refinement.equalizing import equalize, reaches
 from ringlet.quantizer.refinement.linear import Linear
-from ringlet.quantizer.refinement.observing import observe
+from ringlet.quantizer.refinement.observing import Observation, observe
 from ringlet.quantizer.refinement.rewrites import rewrite
 from ringlet.quantizer.refinement.walking import NodeRunner
 from ringlet.quantizer.reservoir import Reservoir
@@ -252,3 +252,11 @@ def test_a_few_samples_do_not_stretch_ranges(count):
     precisions = dict.fromkeys(graph.nodes, Precision.named("int8"))
     choose_ranges(draft := Draft(graph, precisions, dict(seen), found, set(), runner))
     assert draft.spans[y] == seen[y]
+
+
+def test_channels_that_answer_to_rare_things_keep_room_for_them():
+    rng = np.random.default_rng(0)
+    usual = np.float32(rng.uniform(0, 1, (60, 4, 200)))
+    rare = usual * np.where(rng.random((60, 1, 200)) < 0.01, 40, 1)
+    assert np.max(reaches(Observation.of(usual))[1]) < 1.2
+    assert np.min(reaches(Observation.of(rare))[1]) > 10

@@ -101,14 +101,19 @@ def compare(
 def _matched(
     first: Model, second: Model, signature: str | None, shapes: Mapping[str, Sequence[int]]
 ) -> tuple[Pair, list[Tap], list[Node]]:
-    """Fusion can change the layout of layers, so the float model follows where that helps."""
+    """Fusion changes the operators and layouts behind names, so the float model may follow."""
     pair = pair_models(first, second, signature, shapes)
-    taps, unmatched = match_layers(pair)
-    if unmatched and not first_quantized(first):
-        fused = pair_models(first, second, signature, shapes, fuses=True)
-        if len((matches := match_layers(fused))[1]) < len(unmatched):
-            return fused, *matches
-    return pair, taps, unmatched
+    plain = pair, *match_layers(pair)
+    if not _misfits(*plain) or first_quantized(first):
+        return plain
+    pair = pair_models(first, second, signature, shapes, fuses=True)
+    return min(plain, (pair, *match_layers(pair)), key=lambda each: _misfits(*each))
+
+
+def _misfits(pair: Pair, taps: list[Tap], unmatched: list[Node]) -> int:
+    writers = pair.reference.graph.producers()
+    layers = ((tap.node, writers.get(tap.reference)) for tap in taps if not tap.converted)
+    return len(unmatched) + sum(a.operator != b.operator for a, b in layers if a and b)
 
 
 def _output_meters(pair: Pair, labels: Array | None, are_given: bool) -> list[OutputMeter]:

@@ -12,7 +12,8 @@ from ringlet.layer_settings import UNCONVERTED
 from ringlet.quantizer import source
 from ringlet.quantizer.fusing import fuse
 from ringlet.quantizer.source import Entry
-from ringlet.text import one_of, quoted
+from ringlet.runtime.loader import unknown_signature
+from ringlet.text import quoted
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,7 @@ def _entry(model: Model, signature: str | None) -> Entry:
     for entry in entries:
         if signature in (None, entry.key):
             return entry
-    keys = [quoted(entry.key) for entry in entries if entry.key]
-    remedy = f"choose {one_of(keys)}" if keys else "leave the option out"
-    raise OptionError(f"there is no signature {quoted(str(signature))}; {remedy}")
+    raise unknown_signature(signature, [entry.key for entry in entries if entry.key])
 
 
 def _positions(ours: list[Port], theirs: list[Port], kind: str) -> list[int]:

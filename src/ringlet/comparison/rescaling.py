@@ -80,7 +80,7 @@ def estimate_gains(taps: list[Tap], traces: Iterable[Trace]) -> dict[Tensor, Arr
                 # A clipped value says nothing of its gain.
                 codes, (first, last) = trace.codes[tap.tensor], tap.tensor.dtype.limits
                 is_held = ((codes > first) & (codes < last)).reshape(exact.shape)
-                exact, found = exact * is_held, found * is_held
+                exact, found = np.where(is_held, exact, 0), np.where(is_held, found, 0)
             factors = (exact, exact), (exact, found), (found, found)
             total += [np.einsum("ic,ic->c", a, b) for a, b in factors]
     fitted = {tap.tensor: _fitted(*total) for tap, total in sums.items()}

@@ -61,8 +61,8 @@ class Job:
         self.spans = recorded | self.calibration.spans | given
         if samples is None and not self.spans:
             raise QuantizationError(
-                "integer activations need ranges, and the model has none; give samples or ranges, "
-                "or quantize the weights only, which leaves the arithmetic in float"
+                "integer activations need ranges, and the model has none; give the option samples "
+                "or ranges, or quantize the weights only, which leaves the arithmetic in float"
             )
 
     @property

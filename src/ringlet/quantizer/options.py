@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -15,7 +14,7 @@ from ringlet.errors import OptionError
 from ringlet.layer_settings import LayerSettings, LayerSource
 from ringlet.quantizer.ranges import RangeSource
 from ringlet.schemes import Precision
-from ringlet.text import one_of
+from ringlet.text import one_of, suggestion
 
 # Gets the stage, how many samples it has finished, and how many there are if that is known.
 Progress: TypeAlias = Callable[[str, int, int | None], None]
@@ -64,8 +63,8 @@ class Options:
     def given(**options: Any) -> Options:
         known = [each.name for each in fields(Options)]
         for name in sorted(options.keys() - set(known)):
-            choices = difflib.get_close_matches(name, known) or known
-            raise OptionError(f"there is no option {name!r}; use {one_of(choices)}")
+            remedy = suggestion(name, known) or f"use {one_of(known)}"
+            raise OptionError(f"there is no option {name!r}; {remedy}")
         return Options(**options)
 
     def __post_init__(self) -> None:

@@ -20,7 +20,7 @@ from ringlet.runtime.arrays import joined
 from ringlet.runtime.loader import Loader
 from ringlet.runtime.source import open_source
 from ringlet.runtime.tasks import Batch, core_count, mapped_ahead, pieces
-from ringlet.text import one_of, quoted
+from ringlet.text import one_of, quoted, suggestion
 
 # Small enough for progress to show and for all cores to get a share.
 _MOST_SAMPLES_PER_TASK = 64
@@ -43,7 +43,8 @@ def samples_by_entry(data: Any, called: list[Entry], options: Options) -> dict[E
                 f"give a mapping that has samples under each name, {choices}"
             )
     for key in data.keys() - set(keys):
-        raise DataError(f"there is no signature {quoted(str(key))}; choose {choices}")
+        remedy = suggestion(str(key), [each for each in keys if each]) or f"choose {choices}"
+        raise DataError(f"there is no signature {quoted(str(key))}; {remedy}")
     return {entry: Samples(data[entry.key], entry.inputs, options.data_options) for entry in fed}
 
 

@@ -20,7 +20,7 @@ from ringlet.ops.weighted import centred_weights
 from ringlet.passes.folding import fold_constants, remove_dead_nodes
 from ringlet.passes.inlining import inline_calls
 from ringlet.storage import load
-from ringlet.text import one_of, printable, quoted
+from ringlet.text import one_of, printable, quoted, suggestion
 from ringlet.verification import resolved
 from ringlet.verification.structure import is_deferred
 
@@ -97,8 +97,10 @@ def _set_input_shapes(
     inputs = [pair for each in called for pair in zip(each.inputs, each.graph.inputs, strict=True)]
     for name in shapes:
         if not any(port.answers_to(name) for port, _ in inputs):
-            choices = one_of([quoted(port.name) for port, _ in inputs] or ["none"])
-            raise OptionError(f"input_shapes names {quoted(str(name))}; choose {choices}")
+            names = [port.name for port, _ in inputs]
+            choices = one_of([*map(quoted, names)] or ["none"])
+            remedy = suggestion(str(name), names) or f"choose {choices}"
+            raise OptionError(f"input_shapes names {quoted(str(name))}; {remedy}")
     if batch is not None and not any(port.shape_signature[:1] == (-1,) for port, _ in inputs):
         raise OptionError("batch is given, but no input has an open batch; use input_shapes")
     for port, tensor in inputs:

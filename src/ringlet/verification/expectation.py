@@ -32,13 +32,12 @@ def expectations(
     default = settings.default(dtype or _likely_scheme(operators, settings).name, granularity)
     usual = Expected(default if dtype else None, default.granularity if granularity else None)
     expected = {node: usual for graph in model.graphs for node in graph.nodes}
-    for setting in settings.layers:
-        for node, precision in LayerSettings([setting]).resolve(model, default).items():
-            if precision is None:
-                expected[node] = Expected(stays_in_float=True)
-            else:
-                is_stated = granularity or setting.granularity
-                expected[node] = Expected(precision, precision.granularity if is_stated else None)
+    for node, setting in settings.prevailing(model).items():
+        if precision := setting.precision(default):
+            is_stated = granularity or setting.granularity
+            expected[node] = Expected(precision, precision.granularity if is_stated else None)
+        else:
+            expected[node] = Expected(stays_in_float=True)
     return expected
 
 

@@ -15,6 +15,8 @@ from ringlet.quantizer.refinement.observing import Observation
 from ringlet.schemes import Granularity, Precision
 
 _MOST_GAIN, _MOST_BELOW_MEDIAN = 256.0, 8.0
+# Balancing leaves weak channels headroom of its own.
+_SHARE_OF_SAFE_REACH = 0.5
 # With 0, errors count alike in all channels; with 2, errors relative to their ranges do.
 _EVENNESS = 1.5
 # What a tensor's rounding counts for, by its bits. Weights count less, as they are compensated.
@@ -65,6 +67,9 @@ def reaches(observation: Observation) -> tuple[Array, Array]:
     low, high = observation.expected_extremes
     widths = high - low
     floor = max(widths.max() / _MOST_GAIN, np.median(widths) / _MOST_BELOW_MEDIAN, 1e-30)
+    # A channel that swings both ways needs its reach on each side.
+    sides = widths.sum() / (np.maximum(high, -low).sum() + 1e-30)
+    floor = max(floor, _SHARE_OF_SAFE_REACH * sides * observation.least_safe_reach)
     activity = observation.activity
     if activity.any():
         floor = np.maximum(floor, (1 - activity) * np.quantile(widths[activity > 0], 0.75))

@@ -17,6 +17,7 @@ _KEPT_VALUES, _FEWEST_ROWS = 1 << 15, 128
 # The extremes of so many samples tell how quickly a channel's tail falls off.
 _TAIL = 8
 _TRUST_IN_TAIL, _LEAST_MARGIN = 0.4, 0.5
+_FLOORS = 2.0 ** np.linspace(-10, 0, 41)
 # Between the ends of an 8-bit range.
 STEPS = 255
 
@@ -83,6 +84,21 @@ class Observation:
         """Those of each channel, with room for samples that were not seen. They include zero."""
         count = len(self.rows) * self.weight / self.cluster
         return -_extrapolated(-self.lows, count), _extrapolated(self.highs, count)
+
+    @cached_property
+    def least_safe_reach(self) -> float:
+        """The room that every channel should get, however quiet it has been.
+
+        Some layers' channels answer to rare things, and then far exceed what their tails foretell.
+        To see how often, each channel's greatest sample is foretold from its others.
+        """
+        peaks = np.sort(np.maximum(self.highs, -self.lows), axis=0)
+        foretold = _extrapolated(peaks[:-1], len(self.rows) * self.weight / self.cluster)
+        floors = float(peaks.max()) * _FLOORS
+        reaches = np.maximum(foretold, floors[:, None])
+        clipping = self.cluster * np.square(np.maximum(peaks[-1] - reaches, 0))
+        rounding = np.count_nonzero(self.rows, axis=0) * self.weight * (reaches / STEPS) ** 2 / 12
+        return float(floors[(clipping + rounding).sum(axis=1).argmin()])
 
 
 Observations = dict[Tensor, Observation]
