@@ -76,6 +76,17 @@ def test_forms_that_tflite_micro_gets_wrong_are_avoided():
     assert decibels(predict(model, samples)[0], found) > 35
 
 
+@pytest.mark.parametrize("operator", ["MEAN", "SUM"])
+@pytest.mark.parametrize(("shape", "axes"), [((1, 400, 300, 2), [1, 2]), ((2, 120_000), [-1])])
+def test_sums_that_would_overflow_are_taken_in_two_steps(operator, shape, axes):
+    b = Builder()
+    model, samples = b.model(b.add(operator, b.input(shape), axes)), uniform(3, 4, 2, *shape)
+    quantized = ringlet.quantize(model, samples, "int16x8", fast=True)
+    assert operators(quantized).count(operator) == 2
+    assert not errors(quantized, target="tflite")
+    assert decibels(predict(model, samples)[0], in_litert(quantized, samples[:, None])[0]) > 60
+
+
 def test_a_table_keeps_rows_that_calibration_never_read():
     b = Builder()
     table = np.float32([[0.5, -1], [4, -3]])

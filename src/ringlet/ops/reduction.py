@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ringlet.graph import DType, Shape
+from ringlet.graph import DType, Shape, Tensor
 from ringlet.kernel import (
     Expr,
     Multiplier,
@@ -32,6 +32,7 @@ from ringlet.ops.core import (
     NOT_SCALAR,
     REAL,
     AxisRoles,
+    Compose,
     Fault,
     Input,
     Operand,
@@ -151,9 +152,29 @@ class Sum(Reduction):
         return Multiplier.of(self.input.scale / self.output.scale)
 
     def unsupported_forms(self, target: str) -> Iterator[str]:
-        count = math.prod(self.input.shape[axis] for axis in self.reduced_axes)
-        if has_codes(self.input) and count << self.input.dtype.bits > 2**32:
+        if has_codes(self.input) and self.prefers_parts(self.input.dtype):
             yield "sums that may overflow int32"
+
+    def prefers_parts(self, dtype: DType) -> bool:
+        return math.prod(self.input.shape[axis] for axis in self.reduced_axes) << dtype.bits > 2**32
+
+    def parts(self, add: Compose) -> Tensor | None:
+        """Two shorter reductions. A single axis is folded into two first."""
+        if not (self.input.size and self.prefers_parts(DType.INT16)):
+            return None
+        shape, axes = self.input.shape, self.reduced_axes
+        longest, *others = sorted(axes, key=lambda axis: -shape[axis])
+        if any(shape[axis] > 1 for axis in others):
+            partial = add(self.name, self.input, [longest], keep_dims=True)
+            return add(self.name, partial, axes, keep_dims=self.keep_dims)
+        length = shape[longest]
+        width = next(each for each in range(math.isqrt(length), 0, -1) if length % each == 0)
+        if width == 1:
+            return None
+        folded = add(
+            "RESHAPE", self.input, [math.prod(shape[:longest]), length // width, width, -1]
+        )
+        return add("RESHAPE", add(self.name, folded, [1, 2]), list(self.output.shape))
 
 
 @operator("MEAN")
