@@ -6,6 +6,7 @@ depend on data.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +18,7 @@ import numpy as np
 from ringlet.graph import Array, DType, Graph, Shape, Tensor
 from ringlet.graph.origin import graph_number
 from ringlet.kernel import Variable, View, repeat_while, require, temporary, when
+from ringlet.kernel.view import stored
 from ringlet.ops.core import (
     BOOL,
     Fault,
@@ -27,6 +29,7 @@ from ringlet.ops.core import (
     Option,
     Outputs,
     Runtimes,
+    bind,
     lowering,
     operator,
 )
@@ -276,10 +279,11 @@ class While(Calling):
         # Values that the body passes through, such as weights, stay where they are.
         current: list[View] = list(self.arguments)
         following = list(current)
+        in_place = self._updated_in_place()
         for i in (carried := sorted(self.carried())):
-            form = current[i].dtype, current[i].shape
-            current[i], following[i] = temporary(*form), temporary(*form)
-            current[i].assign(self.arguments[i])
+            current[i] = following[i] = stored(self.arguments[i])
+            if i not in in_place:
+                following[i] = temporary(current[i].dtype, current[i].shape)
         verdict = temporary(DType.BOOL, self.condition.outputs[0].shape)
         goes_on, iterations = Variable(True, DType.BOOL), Variable(0)
         with (
@@ -299,6 +303,18 @@ class While(Calling):
                     current[i].assign(following[i])
         for result, value in zip(self.results, current, strict=True):
             result.assign(value)
+
+    def _updated_in_place(self) -> set[int]:
+        """The values, such as a sequence of results, that one operator alone reads and replaces."""
+        body, writers = self.body, self.body.producers()
+        uses = Counter([*body.outputs, *[t for node in body.nodes for t in node.present_inputs]])
+
+        def is_overwritten(old: Tensor, new: Tensor) -> bool:
+            source = bind(writers[new]).overwritable_input() if new in writers else None
+            return source is not None and source.tensor is old and uses[old] == uses[new] == 1
+
+        pairs = enumerate(zip(body.inputs, body.outputs, strict=True))
+        return {i for i, pair in pairs if is_overwritten(*pair)}
 
     def run_on_host(self, host: Host, inputs: list[Array]) -> list[Array]:
         iterations = count()

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from ringlet.graph import DType, Shape
 from ringlet.kernel import (
     INDEX,
+    Expr,
     View,
     clamp,
     parallel,
@@ -27,6 +28,7 @@ from ringlet.ops.core import (
     Fault,
     Input,
     Move,
+    Operand,
     Operator,
     Output,
     Runtimes,
@@ -36,10 +38,14 @@ from ringlet.ops.core import (
     plain,
     real_zero,
     requantize,
+    same_parameters,
 )
 from ringlet.ops.indexing import addressed, coordinates, index_faults, within
 from ringlet.ops.limits import Limited, Limits
 from ringlet.ops.moving import element, expect_count, integers, sizes_in
+
+# In the extras of a DYNAMIC_UPDATE_SLICE: a box that does not fit is an error.
+MUST_FIT = "must_fit"
 
 
 @operator("SCATTER_ND")
@@ -150,8 +156,16 @@ class DynamicUpdateSlice(Limited):
     def emit(self) -> None:
         Move(self.output, self.input).emit()
         room = enumerate(map(int.__sub__, self.input.shape, self.update.shape))
-        corner = [clamp(self.start[axis], 0, most).cast(INDEX) for axis, most in room]
+        corner = [self._coordinate(self.start[axis], most) for axis, most in room]
         Move(self.output.window(corner, self.update.shape), self.update).emit()
+
+    def _coordinate(self, start: Expr, most: int) -> Expr:
+        if MUST_FIT in self.node.extras:
+            return within(start, most + 1, self.start)
+        return clamp(start, 0, most).cast(INDEX)
+
+    def overwritable_input(self) -> Operand | None:
+        return self.input if same_parameters(self.input, self.output) else None
 
 
 @operator("DILATE")

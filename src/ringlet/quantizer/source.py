@@ -19,6 +19,7 @@ from ringlet.ops.core import Weights, bind
 from ringlet.ops.weighted import centred_weights
 from ringlet.passes.folding import fold_constants, remove_dead_nodes
 from ringlet.passes.inlining import inline_calls
+from ringlet.passes.lists import update_lists_in_place
 from ringlet.storage import load
 from ringlet.text import one_of, printable, quoted, suggestion
 from ringlet.verification import resolved
@@ -83,6 +84,7 @@ def with_fixed_shapes(
     model = model.copy()
     if model.graphs:
         _set_input_shapes(entries(model), batch, shapes)
+    update_lists_in_place(model)
     model = resolved(model)
     for graph in model.graphs:
         if not any(map(is_deferred, graph.nodes)):

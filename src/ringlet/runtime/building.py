@@ -11,6 +11,7 @@ from ringlet.errors import InvalidModelError, OptionError
 from ringlet.graph import Graph, Model, Port, Signature, ports
 from ringlet.passes import optimize
 from ringlet.passes.layouts import port_orders, transpose_ports
+from ringlet.passes.lists import update_lists_in_place
 from ringlet.passes.transposing import Order, inverse, permuted, with_order
 from ringlet.program import Program
 from ringlet.runtime.cache import Entry
@@ -57,6 +58,7 @@ def resolved_entry(
     entry = _entry(model, signature)
     names = {each.key: each is entry for each in model.signatures}
     _empty_unreached_graphs(model, entry.graph)
+    update_lists_in_place(model)
     input_orders = port_orders(entry.graph, entry.graph.inputs, layout)
     inputs = _resize_inputs(entry, shapes, input_orders)
     try:

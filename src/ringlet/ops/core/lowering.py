@@ -18,7 +18,7 @@ class Lowering(Protocol):
         """Writes the tiled code for it. Not inside a parallel loop."""
 
     def call(self, graph: Graph, inputs: Sequence[View], outputs: Sequence[View]) -> None:
-        """Writes a subgraph's code in place. Outputs must not share memory with inputs."""
+        """Writes a subgraph's code in place. Outputs may share only `overwritable_input`s."""
 
 
 _current: ContextVar[Lowering] = ContextVar("lowering")

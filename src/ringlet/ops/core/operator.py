@@ -86,6 +86,10 @@ class Operator(QuantizationHints):
         """What lets transposes move past it; None if it needs its axes in their order."""
         return None
 
+    def overwritable_input(self) -> Operand | None:
+        """One whose memory the only output may share, which saves copying most of it."""
+        return None
+
     def target_faults(self, target: str) -> Iterable[Fault]:
         """Forms that "tflite" or "tflite-micro" refuses or gets wrong, whatever `runtimes` says."""
         return ()
