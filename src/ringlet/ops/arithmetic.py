@@ -368,7 +368,8 @@ class FloorMod(FloorDiv):
         for digit in reversed(range(10)):
             divisor = b.cast(DType.FLOAT64) * 2.0 ** (28 * digit)
             rest -= truncate(rest / divisor) * divisor
-        rest = select(abs(a) < abs(b), a, copy_sign(rest.cast(a.dtype), a))
+        # PoCL 7.1 miscompiles a choice between `a` and something with its sign.
+        rest = copy_sign(select(abs(a) < abs(b), a, rest.cast(a.dtype)), a)
         return select((rest != 0.0) & ((rest < 0.0) ^ (b < 0.0)), rest + b, rest)
 
 
