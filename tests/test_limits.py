@@ -44,6 +44,12 @@ BEFORE_ANY_CODE = {
     "rank": lambda: one("ABS", (1,) * 9, shape=[]),
     "state": much_state,
     "channels at run time": lambda: one("FULLY_CONNECTED", (1, 2), (1 << 28, 2), shape=[]),
+    "window": lambda: one(
+        "TRANSPOSE_CONV", [1, 2, 2, 1], (1, 1, 1 << 29, 1), (1, 2, 2, 1), shape=[]
+    ),
+    "the window": lambda: one(
+        "CONV_3D_TRANSPOSE", [1, 2, 2, 2, 1], (1 << 29, 1, 1, 1, 1), (1, 2, 2, 2, 1), shape=[]
+    ),
     "strides times channels": lambda: one(
         "TRANSPOSE_CONV",
         *([1, 9000, 9000, 1], (1, 3, 3, 1), (1, 2, 2, 1)),

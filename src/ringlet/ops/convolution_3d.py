@@ -138,7 +138,8 @@ class Conv3DTranspose(_Volumetric):
     def check(self) -> Iterator[Fault]:
         yield from super().check()
         yield from depth_faults(self.input, self.weights, 4)
-        yield from phase_faults(self.shapes()[0], self.stride_h, self.stride_w)
+        window = self.weights.shape[:3]
+        yield from phase_faults(self.shapes()[0], window, self.stride_h, self.stride_w)
         slices, rows, columns = self.phases()
         if (parts := sum(map(len, slices)) * len(rows) * len(columns)) > _MAX_PARTS:
             found = f"the strides and dilations split it into {parts} convolutions"

@@ -49,6 +49,7 @@ from ringlet.ops.weighted import (
 
 # A few phases of rows get a convolution each, if each still has this many output channels.
 _FEW_PHASES, _WIDE_ENOUGH = 4, 16
+_MOST_TAPS = 32_767
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,8 +166,10 @@ def depth_faults(input: Operand, weights: Operand, axis: int) -> Iterator[Fault]
         yield weights.fault("shape", f"{found}, the input's number of channels")
 
 
-def phase_faults(output: Shape, stride_h: int, stride_w: int) -> Iterator[Fault]:
-    """Each phase of the strides adds a convolution's worth of channels."""
+def phase_faults(output: Shape, window: Shape, stride_h: int, stride_w: int) -> Iterator[Fault]:
+    """Each tap is sorted into a phase, and each phase adds a convolution's worth of channels."""
+    if max(window) > _MOST_TAPS:
+        raise Fault("limit", f"the window is {list(window)}; the limit is {_MOST_TAPS:,} a side")
     *_, height, width, channels = output
     if (count := min(stride_h, height) * min(stride_w, width) * channels) > MOST_CHANNELS:
         found = f"strides times channels make {count:,}; the limit is {MOST_CHANNELS:,}"
@@ -181,7 +184,8 @@ class _Transposed(Weighted):
     def check(self) -> Iterator[Fault]:
         yield from super().check()
         yield from depth_faults(self.input, self.weights, 3)
-        yield from phase_faults(self.shapes()[0], self.stride_h, self.stride_w)
+        window = self.weights.shape[1:3]
+        yield from phase_faults(self.shapes()[0], window, self.stride_h, self.stride_w)
 
     def _phases(self, axis: int, stride: int) -> list[Phases]:
         length, size = self.output.shape[axis], self.weights.shape[axis]
