@@ -186,15 +186,14 @@ def partly_hosted_model():
     return b.model(b.add("ADD", codes, codes), b.add("GREATER", x, 9.0), constant)
 
 
-@pytest.mark.parametrize(
-    ("lack", "operators"),
-    [("has_float64", ["FLOOR_DIV"]), ("has_exact_division", []), ("has_subnormals", ["GREATER"])],
-)
-def test_what_a_device_cannot_compute_exactly_runs_on_the_host(lack, operators):
+@pytest.mark.parametrize("lack", ["has_float64", "has_exact_division", "has_subnormals"])
+def test_what_a_device_cannot_compute_exactly_runs_on_the_host(lack):
     model, inputs = partly_hosted_model(), [np.linspace(-9, 9, 9, dtype="f")]
-    engine = ringlet.compile(model, device=replace(device(GPU), **{lack: False}))
+    lacking = replace(device(GPU), **{lack: False})
+    engine = ringlet.compile(model, device=lacking)
     assert_same(engine.run(*inputs)[0], ringlet.compile(model).run(*inputs)[0])
-    assert hosted(engine, inputs) == operators
+    on_device = {"FLOOR_DIV": lacking.has_float64, "GREATER": lacking.has_subnormals}
+    assert hosted(engine, inputs) == [name for name in on_device if not on_device[name]]
 
 
 def test_a_model_with_layers_on_the_host_is_batched_and_cached(monkeypatch):
@@ -213,7 +212,7 @@ def test_a_model_with_layers_on_the_host_is_batched_and_cached(monkeypatch):
 
 def test_bench_lists_what_runs_on_the_host(tmp_path, capsys):
     b, path, name = Builder(), tmp_path / "where.tflite", f"opencl:{device('opencl').number}"
-    b.model(b.add("WHERE", b.add("GREATER", b.input((9,)), 0.5))).save(path)
+    b.model(b.add("WHERE", b.add("GREATER", b.input((9,), "int32"), 0))).save(path)
     with pytest.raises(SystemExit, match="0"):
         main(["bench", str(path), "--device", name, "--runs", "2", "--brief"])
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]

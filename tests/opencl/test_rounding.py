@@ -44,7 +44,8 @@ def test_a_layer_that_makes_integers_uses_them(name):
     dividend, divisor = b.input(x.shape), b.input(y.shape)
     floats = [b.add("DIV", dividend, divisor), b.add("SQRT", dividend)]
     model = b.model(*floats, *[b.add("CAST", each, dtype="int32") for each in floats])
-    engine = ringlet.compile(model, device=replace(device(name), has_exact_division=False))
+    loose = replace(device(name), has_exact_division=False, has_subnormals=True)
+    engine = ringlet.compile(model, device=loose)
     assert b" sqrt(" not in engine._runner._program.code
     quotients, roots, *_ = engine.run(x, y)
     assert_same_bits(quotients, x / y)
