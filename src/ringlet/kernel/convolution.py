@@ -41,6 +41,8 @@ class Convolution:
     multiplier: Multiplier | None = None
     output_zero_point: int = 0
     limits: tuple[float, float] = (-math.inf, math.inf)
+    # [output channels]: a factor on float sums, so that a filter of integer codes can stay small.
+    filter_scales: Array | None = None
 
     @property
     def sum_type(self) -> DType:

@@ -11,8 +11,7 @@ from ringlet.compiler.templates.dense import dense
 from ringlet.compiler.templates.depthwise import depthwise, suits_depthwise
 from ringlet.compiler.templates.dots import LONGEST_HALF_SUM, by_channel, choose_dot
 from ringlet.graph import Array, DType
-from ringlet.kernel import Convolution, Expr, Position, View, clamp, constant
-from ringlet.kernel.functions import multiply_add
+from ringlet.kernel import Convolution, View
 from ringlet.targets import Dot
 from ringlet.targets.opencl.target import (
     BYTE_DOT,
@@ -74,30 +73,12 @@ def _half_dot(convolution: Convolution, target: OpenCLTarget) -> Dot:
 
 def _with_half_weights(convolution: Convolution) -> Convolution:
     """Scales each channel by a power of two, so that no short sum exceeds its largest input."""
-    weights = convolution.filter
-    assert isinstance(weights, np.ndarray)
+    weights, own_scales = np.asarray(convolution.filter, np.float32), convolution.filter_scales
     largest = np.sort(np.abs(by_channel(weights)))[:, -LONGEST_HALF_SUM:]
     reach = largest.sum(axis=1).reshape(weights.shape[:2]).max(axis=0)
     scales = np.ldexp(np.float32(1), np.frexp(np.maximum(reach * _HEADROOM, 2.0**-100))[1])
     return replace(
         convolution,
         filter=(weights / scales.reshape(-1, 1, 1, 1)).astype(np.float16),
-        output=_ScaledBack(convolution, scales),
-        bias=None,
-        limits=(-math.inf, math.inf),
+        filter_scales=scales if own_scales is None else scales * own_scales,
     )
-
-
-class _ScaledBack(View):
-    """Takes the sums of a convolution whose weights were divided by `scales`, and finishes them."""
-
-    def __init__(self, convolution: Convolution, scales: Array) -> None:
-        self.shape, self.dtype = convolution.output.shape, convolution.output.dtype
-        bias = np.zeros_like(scales) if convolution.bias is None else convolution.bias
-        self._convolution, self._scales = convolution, constant(scales)
-        self._bias = bias if isinstance(bias, View) else constant(bias, self.dtype)
-
-    def store(self, position: Position, value: Expr) -> None:
-        channel = position[3]
-        total = multiply_add(value, self._scales[channel], self._bias[channel])
-        self._convolution.output[position] = clamp(total, *self._convolution.limits)

@@ -28,6 +28,7 @@ from ringlet.ops.weighted import (
     Values,
     as_view,
     centred_weights,
+    factored_weights,
     flat_values,
     matrix_product,
     target_fault,
@@ -113,7 +114,12 @@ class Layer:
         scaling: Scaling | None = None,
         limits: tuple[float, float] = (-math.inf, math.inf),
     ) -> None:
-        self.weights = stacked([centred_weights(each, scaling is None) for each in matrices])
+        self.filter_scales: Array | None = None
+        if scaling is None and all(each.quant and each.is_constant for each in matrices):
+            codes, scales = zip(*[factored_weights(each, axis=0) for each in matrices], strict=True)
+            self.weights, self.filter_scales = stacked(codes), np.concatenate(scales)
+        else:
+            self.weights = stacked([centred_weights(each, scaling is None) for each in matrices])
         addends = [flat_values(each) for each in biases if each]
         self.bias = stacked(addends) if addends else None
         self.scaling, self.limits = scaling, limits
@@ -122,7 +128,9 @@ class Layer:
         if not output.size:
             return
         product = matrix_product(rows, self.weights, output)
-        product = replace(product, bias=self.bias, limits=self.limits)
+        product = replace(
+            product, bias=self.bias, limits=self.limits, filter_scales=self.filter_scales
+        )
         if scaling := self.scaling:
             units = output.shape[-1] // len(scaling.multipliers)
             multipliers = [np.broadcast_to(each, units) for each in scaling.multipliers]

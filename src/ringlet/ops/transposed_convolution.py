@@ -136,6 +136,7 @@ def _part(whole: Convolution, rows: Phases, columns: Phases) -> Convolution:
         output=whole.output.mapped((batch, rows.count, columns.count, width), position),
         bias=None if whole.bias is None else taken(whole.bias, 0, channel),
         multiplier=multiplier,
+        filter_scales=None if whole.filter_scales is None else whole.filter_scales[channel],
     )
     if not (rows.taps.size and columns.taps.size and whole.input.size):
         return bias_alone(part)

@@ -81,8 +81,7 @@ def centred_weights(weights: Operand, as_float: bool) -> Values:
         return weights.converted(DType.FLOAT32, lambda value: value.cast(DType.FLOAT32))
     scales, zero_points = quant.broadcast(weights.rank)
     if weights.is_constant:
-        if as_float and weights.dtype is DType.UINT8 and quant.zero_points.tolist() == [0]:
-            # Converters from before the format had int8 stored it as uint8; LiteRT still reads so.
+        if as_float and _is_disguised_int8(weights):
             return quant.dequantize(weights.data.view(np.int8))
         if as_float:
             return weights.tensor.real_values()
@@ -98,6 +97,21 @@ def centred_weights(weights: Operand, as_float: bool) -> Values:
         return value.cast(DType.FLOAT32) * scale[index] if as_float else value
 
     return Computed(DType.FLOAT32 if as_float else DType.INT16, weights.shape, element)
+
+
+def _is_disguised_int8(weights: Operand) -> bool:
+    """Converters from before the format had int8 stored it as uint8; LiteRT still reads so."""
+    zero_points = weights.quant.zero_points.tolist() if weights.quant else []
+    return weights.dtype is DType.UINT8 and zero_points == [0]
+
+
+def factored_weights(weights: Operand, axis: int) -> tuple[Values, Array | None]:
+    """For float activations: the real values, or codes and a scale for each index along `axis`."""
+    if not (weights.quant and weights.is_constant):
+        return centred_weights(weights, as_float=True), None
+    is_disguised = _is_disguised_int8(weights)
+    codes = weights.data.view(np.int8) if is_disguised else centred_weights(weights, as_float=False)
+    return codes, np.broadcast_to(weights.quant.scales, weights.shape[axis])
 
 
 def flat_values(operand: Operand) -> Values:
@@ -242,8 +256,14 @@ class Weighted(Convolving):
         return self.weights.quant is not None and self.weights.quant.per_channel
 
     @cached_property
+    def _factors(self) -> tuple[Values, Array | None]:
+        if self.input.is_float:
+            return factored_weights(self.weights, self.channel_axis)
+        return centred_weights(self.weights, as_float=False), None
+
+    @cached_property
     def filter(self) -> Values:
-        return centred_weights(self.weights, self.input.is_float)
+        return self._factors[0]
 
     def accumulator(self) -> DType:
         """int16 inputs have int64 sums, unless the bias or its option asks for int32."""
@@ -261,7 +281,7 @@ class Weighted(Convolving):
             limits=activation_limits(activation, self.output),
         )
         if self.input.is_float:
-            return convolution
+            return replace(convolution, filter_scales=self._factors[1])
         products = scale_products(self.input, self.weights)
         return replace(
             convolution,

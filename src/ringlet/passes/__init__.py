@@ -11,8 +11,10 @@ def optimize(graph: Graph) -> None:
     """What the compiler does to every graph. Every value is computed as before."""
     from ringlet.passes.editing import rewrite_graph
     from ringlet.passes.recipes import FOR_COMPILING
+    from ringlet.passes.weights import absorb_dequantizing
 
     inline_calls(graph)
+    absorb_dequantizing(graph)
     for subgraph in dict.fromkeys(sub for node in graph.nodes for sub in node.subgraphs()):
         optimize(subgraph)
     remove_dead_nodes(graph)

@@ -18,6 +18,7 @@ from ringlet.kernel import (
     clamp,
     const,
     let,
+    multiply_add,
     rescale,
     rescale_wide,
     saturate,
@@ -100,9 +101,12 @@ class Finish:
         return float_rescale(convolution.multiplier, zero_point, (low, high), reach)
 
     def initial(self, channels: Channels, dtype: DType) -> Expr:
-        """Sums that are narrower than the result start from zero, and get the bias at the end."""
-        start = channels(self._start) if dtype is self.dtype else const(0, dtype)
+        start = channels(self._start) if self._starts_with_bias(dtype) else const(0, dtype)
         return broadcast(start, len(channels.offsets))
+
+    def _starts_with_bias(self, sums: DType) -> bool:
+        """Sums that are narrower than the result, or yet to be scaled, get it at the end."""
+        return sums is self.dtype and self._convolution.filter_scales is None
 
     def store(self, sums: Sequence[Sum], position: Sequence[Expr]) -> None:
         """`sums` come in the order of the output; `position` is that of the tile's origin."""
@@ -144,7 +148,9 @@ class Finish:
 
     def _scaled(self, total: Sum, first_channel: Expr) -> Expr:
         convolution, value, channels = self._convolution, total.value, total.channels
-        if value.dtype is not self.dtype:
+        if (scales := convolution.filter_scales) is not None:
+            value = multiply_add(value.cast(self.dtype), channels(scales), channels(self._start))
+        elif not self._starts_with_bias(value.dtype):
             value = value.cast(self.dtype) + channels(self._start)
         if self._late_bias is not None:
             value += self._late_bias[first_channel + const(channels.offsets, INDEX)].cast(

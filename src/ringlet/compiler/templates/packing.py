@@ -24,7 +24,9 @@ def pack_weights(
         return _packed_on_each_run(weights, int(offsets[0]), convolution.groups, plan, dot)
     if offsets.any():
         weights = weights - offsets.astype(np.int16).reshape(-1, 1, 1, 1)
-    weights = weights.astype(_storage_type(weights, convolution, dot, target).numpy, copy=False)
+    weights = weights.astype(
+        _storage_type(weights, convolution, plan, dot, target).numpy, copy=False
+    )
     weights = weights.reshape(len(weights), convolution.groups, -1, *weights.shape[2:])
     weights = _folded(weights, plan.fold, convolution.strides[1])
     weights = weights.reshape(*weights.shape[:3], plan.run_rows * plan.run_columns, -1)
@@ -37,14 +39,22 @@ def pack_weights(
     return Buffer.holding(packed.view(weights.dtype))
 
 
-def _storage_type(weights: Array, convolution: Convolution, dot: Dot, target: Target) -> DType:
-    narrow = DType.FLOAT16 if dot.weight.is_float else DType.INT8
-    can_widen = target.converts_halves or not dot.weight.is_float
-    if can_widen and convolution.output.size <= _FEW_PIXELS * convolution.output.shape[3]:
+def _storage_type(
+    weights: Array, convolution: Convolution, plan: DensePlan, dot: Dot, target: Target
+) -> DType:
+    if convolution.output.size > _FEW_PIXELS * convolution.output.shape[3]:
+        return dot.weight
+    # The fillers of a folded float filter need a negative zero.
+    has_fillers = dot.weight.is_float and plan.fold > 1
+    choices = [DType.INT8] * (weights.dtype.kind == "i" and not has_fillers)
+    choices += [DType.FLOAT16] * (dot.weight.is_float and target.converts_halves)
+
+    def holds(dtype: DType) -> bool:
         with np.errstate(over="ignore"):
-            if all(np.array_equal(x.astype(narrow.numpy), x) for x in (weights[:, :1], weights)):
-                return narrow
-    return dot.weight
+            parts = weights[:, :1], weights
+            return all(np.array_equal(x.astype(dtype.numpy, copy=False), x) for x in parts)
+
+    return next(filter(holds, choices), dot.weight)
 
 
 def _folded(weights: Array, fold: int, stride: int) -> Array:

@@ -86,6 +86,6 @@ def _can_pair(blocks: Array, input: DType) -> bool:
 
 
 def _fit_nibbles(blocks: Array, dot: Dot, input: DType) -> bool:
-    if blocks.dtype != np.int8 or blocks.min() < -8 or blocks.max() > 7:
+    if dot.accumulator.is_float or blocks.dtype != np.int8 or blocks.min() < -8 or blocks.max() > 7:
         return False
     return 16 * _largest_sum(blocks, input) <= dot.accumulator.limits[1]
