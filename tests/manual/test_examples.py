@@ -39,7 +39,8 @@ def files(tmp_path_factory):
             Image.fromarray(np.uint8(sample[..., 0] * 255)).save(folder / f"photos/{number}.png")
     np.savez(folder / "device.npz", **tensors_of_one_inference(small))
     with_wrong_bias(small).save(folder / "faulty.tflite")
-    channels_first().save(folder / "nchw.circle")
+    for name in ("nchw.circle", "resnet18.tflite", "resnet18.circle"):
+        channels_first().save(folder / name)
     decoder().save(folder / "decoder.tflite")
     return folder
 
@@ -52,9 +53,11 @@ def with_wrong_bias(model):
 
 
 def channels_first():
+    """Stands in for what PyTorch's exporters write."""
     net = ringlet.Builder()
     image = net.add("TRANSPOSE", net.input([-1, 3, 96, 96], name="x"), [0, 2, 3, 1])
-    return net.model(net.add("MEAN", image, [1, 2]))
+    weights = np.random.default_rng(0).standard_normal((4, 1, 1, 3), np.float32)
+    return net.model(net.add("MEAN", net.add("CONV_2D", image, weights), [1, 2]))
 
 
 def decoder():
