@@ -204,7 +204,7 @@ def test_long_sums_of_16_bit_activations_do_not_overflow(bias):
 
 def test_no_samples_never_give_a_half_quantized_model():
     model, samples = classifier()
-    with pytest.raises(QuantizationError, match="give samples"):
+    with pytest.raises(QuantizationError, match="give the option samples"):
         ringlet.quantize(model)
     half, report, _ = ringlet.quantize_weights_with_report(model, evaluation=samples)
     assert len(report.float_layers) == 2 and "quantize with samples" in report.warnings[0]
@@ -355,3 +355,11 @@ def test_an_infinite_constant_is_blamed_and_not_the_sample(is_composite):
         y = b.add("ADD", *operands)
     with pytest.raises(ringlet.RingletError, match=r'constant "offsets" holds NaN or infinity'):
         ringlet.quantize(b.model(y), uniform(0, 1, 5, 2))
+
+
+def test_an_infinite_constant_gives_no_infinite_scale():
+    b = Builder()
+    table = b.constant(np.float32([0, np.inf]), name="table")
+    model = b.model(b.add("TANH", b.input([2])), b.add("SQUARE", table, name="folded"))
+    with pytest.raises(ringlet.RingletError, match='constant "folded" holds inf'):
+        ringlet.quantize(model, uniform(0, 1, 5, 2))

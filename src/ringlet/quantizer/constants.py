@@ -18,6 +18,13 @@ from ringlet.text import quoted
 _NARROW_LIMIT, _WIDE_LIMIT = 2.0**31 * 15 / 16, 2.0**46
 
 
+def no_code_for(value: float, constant: Tensor) -> QuantizationError:
+    return QuantizationError(
+        f"the constant {quoted(constant.name)} holds {value}, which no code stands for; "
+        "correct the model, or leave the layer in float32"
+    )
+
+
 class Encoder:
     """Users that need the same integers get the same tensor."""
 
@@ -32,10 +39,7 @@ class Encoder:
             values = np.asarray(values.clip(*self._spans[tensor]))
         is_usable = ~np.isnan(values) if allow_infinity else np.isfinite(values)
         if not is_usable.all():
-            raise QuantizationError(
-                f"the constant {quoted(tensor.name)} holds {values[~is_usable][0]}, which no code "
-                "stands for; correct the model, or leave the layer in float32"
-            )
+            raise no_code_for(values[~is_usable][0], tensor)
         return values
 
     def imposed(self, tensor: Tensor, dtype: DType, quant: Quantization) -> Tensor:

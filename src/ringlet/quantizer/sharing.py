@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 from ringlet.graph import DType, Graph, Model, Node, Tensor
 from ringlet.ops.core import Bias, CellState, Fixed, Operator, Scales, Slot, Use, Weights, bind
+from ringlet.quantizer.constants import no_code_for
 from ringlet.quantizer.forms import Precisions, operand_type, real_inputs
 from ringlet.quantizer.ranges import Span, span_of
 from ringlet.quantizer.source import tensor_at
@@ -79,7 +81,10 @@ class Sharing:
             self._visit(graph)
 
     def _span(self, tensor: Tensor) -> Span:
-        return span_of(tensor, self._spans)
+        span = span_of(tensor, self._spans)
+        if unusable := [end for end in span if not math.isfinite(end)]:
+            raise no_code_for(unusable[0], tensor)
+        return span
 
     def _ties(self) -> Iterator[tuple[Hashable, Group]]:
         sets: dict[Hashable, dict[Hashable, None]] = {}
@@ -94,7 +99,8 @@ class Sharing:
             if tensors:
                 dtype = max((types[place] for place in tied), key=lambda each: each.bits)
                 known = [each for each in tensors if each in self._spans or each.is_constant]
-                span = Span.hull(map(self._span, known or tensors))
+                is_float = dtype is FLOAT32
+                span = Span(0.0, 0.0) if is_float else Span.hull(map(self._span, known or tensors))
                 group = Group(dtype, span, is_pinned=True)
                 yield from ((place, group) for place in tied)
 

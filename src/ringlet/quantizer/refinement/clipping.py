@@ -26,6 +26,8 @@ _MOST_LOGITS = 1 << 14
 _SHIFTS = (-1.0, 0.0, 1.0)
 # Fewer show no tail: ranges fitted to them came out two to four times too wide.
 _ENOUGH_SAMPLES = 16
+# A few long samples can still show that a range may shrink.
+_ENOUGH_ROWS = 4096
 
 
 def choose_ranges(draft: Draft) -> None:
@@ -46,7 +48,8 @@ def choose_ranges(draft: Draft) -> None:
         elif tensor not in whole and len(readers) == 1 and isinstance(readers[0], Softmax):
             span = _for_softmax(observation, Span.hull([seen, expected]), readers[0].beta)
         elif tensor not in draft.gains and len(observation.highs) < _ENOUGH_SAMPLES:
-            span = seen
+            is_known = tensor not in whole and observation.independent_rows >= _ENOUGH_ROWS
+            span = _least_error(observation, *np.array(seen)[:, None]) if is_known else seen
         elif tensor in whole:
             ends = _limited(draft, tensor, observation.pooled_extremes(), limits)
             span = Span.hull([seen, Span(*map(float, ends))])

@@ -73,6 +73,10 @@ class Observation:
         at_peaks = excess(np.minimum(self.lows, high)) + excess(np.maximum(self.highs, low))
         return max(excess(self.rows) * self.weight / at_peaks, 1.0) if at_peaks else 1.0
 
+    @property
+    def independent_rows(self) -> float:
+        return len(self.rows) * self.weight / self.cluster
+
     def pooled_extremes(self) -> tuple[Array, Array]:
         """As `expected_extremes`, of all channels together."""
         count = self.rows.size * self.weight / self.cluster
@@ -82,7 +86,7 @@ class Observation:
     @cached_property
     def expected_extremes(self) -> tuple[Array, Array]:
         """Those of each channel, with room for samples that were not seen. They include zero."""
-        count = len(self.rows) * self.weight / self.cluster
+        count = self.independent_rows
         return -_extrapolated(-self.lows, count), _extrapolated(self.highs, count)
 
     @cached_property
@@ -93,7 +97,7 @@ class Observation:
         To see how often, each channel's greatest sample is foretold from its others.
         """
         peaks = np.sort(np.maximum(self.highs, -self.lows), axis=0)
-        foretold = _extrapolated(peaks[:-1], len(self.rows) * self.weight / self.cluster)
+        foretold = _extrapolated(peaks[:-1], self.independent_rows)
         floors = float(peaks.max()) * _FLOORS
         reaches = np.maximum(foretold, floors[:, None])
         clipping = self.cluster * np.square(np.maximum(peaks[-1] - reaches, 0))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cache
 from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -35,6 +35,10 @@ from ringlet.quantizer.source import tensor_at
 
 # With less than this share of plain min/max's noise, no simpler recipe is tried.
 _CLEAR_GAIN = 0.4
+# With so many set aside, those that taught are too many to have been learnt by heart.
+_MANY_SET_ASIDE = 16
+# Below this, a standard error says too little to go by alone.
+_FEW_SET_ASIDE = 4
 
 
 class Step(Enum):
@@ -60,7 +64,8 @@ class Outcome:
         return self.quantized.model
 
 
-class _Attempt(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Attempt:
     job: Job
     quantized: QuantizedModel
     score: Score
@@ -92,7 +97,7 @@ class Refiner:
             plain = _Attempt(job, quantized, self._score(job, quantized), [], [])
             # Sums split over threads differ in their last bits, and rounding makes codes of those.
             with threadpool_limits(1), np.errstate(all="ignore"):
-                best = _best(plain, self._attempts(job))
+                best = self._best(plain, self._attempts(job))
         except RingletError as error:
             job.notes.warnings.append(
                 f"nothing was refined, as a calibration sample fails: {error}"
@@ -138,6 +143,30 @@ class Refiner:
         job.options.announce("judging")
         return score(quantized, self.set_aside)
 
+    def _best(self, plain: _Attempt, attempts: Iterator[_Attempt]) -> _Attempt:
+        """The one with the least noise that can be trusted, as a share of plain min/max's."""
+
+        @cache
+        def on_all_samples(attempt: _Attempt) -> Score:
+            return attempt.score + score(attempt.quantized, self.learning)
+
+        best, least, judges = plain, 1.0, plain.score.samples
+        for attempt in attempts:
+            noise = attempt.score.relative_noise(plain.score)
+            is_clear = noise < _CLEAR_GAIN
+            if not is_clear and judges >= _MANY_SET_ASIDE:
+                # A classifier errs on its few doubtful samples, so the margin can hide any gain.
+                wider = on_all_samples(attempt).relative_noise(on_all_samples(plain))
+                noise = min(noise, max(wider, attempt.score.relative_noise(plain.score, 0)))
+            # Gains can clip inputs unlike any that were seen, which few judges seldom show.
+            is_risky = Step.EQUALIZATION in attempt.steps or judges < _FEW_SET_ASIDE
+            bar = 1 - 1 / judges if is_risky else 1
+            if noise < min(least, bar):
+                best, least = attempt, noise
+            if is_clear:
+                break
+        return best
+
     def _attempts(self, job: Job) -> Iterator[_Attempt]:
         """From all steps to the last alone, without those that would repeat the one before."""
         steps, observed, fusions = list(Step), {}, []
@@ -156,7 +185,7 @@ class Refiner:
                 continue
             if attempt is None:
                 return
-            yield attempt._replace(rewrites=fusions + attempt.rewrites)
+            yield replace(attempt, rewrites=fusions + attempt.rewrites)
             del steps[: steps.index(attempt.steps[0]) + 1]
 
     def _observe(self, job: Job) -> dict[int, Observations]:
@@ -207,17 +236,6 @@ class Refiner:
             correct(draft, job.plan, self.learning[position].inputs, keep_state, tick)
         quantized = QuantizedModel(job.finish(), options)
         return _Attempt(job, quantized, self._score(job, quantized), taken, rewrites)
-
-
-def _best(plain: _Attempt, attempts: Iterator[_Attempt]) -> _Attempt:
-    """A lucky draw can favour any recipe, so the fewer samples judge, the more it must gain."""
-    best, least = plain, 1 - 1 / plain.score.samples
-    for attempt in attempts:
-        if (noise := attempt.score.relative_noise(plain.score)) < least:
-            best, least = attempt, noise
-        if least < _CLEAR_GAIN:
-            break
-    return best
 
 
 def _rewritable(job: Job, graph: Graph) -> list[Node]:

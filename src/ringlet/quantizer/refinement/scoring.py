@@ -38,13 +38,17 @@ class Score:
             worst = max(worst, mean * math.exp(standard_errors * _standard_error(noise) / mean))
         return -10 * math.log10(worst)
 
-    def relative_noise(self, other: Score) -> float:
-        """A pessimistic estimate: the mean over outputs, plus its standard error."""
+    def __add__(self, other: Score) -> Score:
+        """On the samples of both."""
+        return Score([np.concatenate(pair) for pair in zip(self.noise, other.noise, strict=True)])
+
+    def relative_noise(self, other: Score, standard_errors: float = 1.0) -> float:
+        """The mean over outputs, by default with a margin that makes it pessimistic."""
         ratios = []
         for own, theirs in zip(self.noise, other.noise, strict=True):
             base = theirs.mean() + _NEGLIGIBLE
             ratio = (own.mean() + _NEGLIGIBLE) / base
-            ratios.append(ratio + _standard_error(own - ratio * theirs) / base)
+            ratios.append(ratio + standard_errors * _standard_error(own - ratio * theirs) / base)
         return float(np.mean(ratios)) if ratios else 1.0
 
 
