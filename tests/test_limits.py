@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.devices import device
 from support.differential import error_codes
-from support.flow import counted_loop, handle, read
+from support.flow import counted_loop, handle, read, with_signatures
 
 import ringlet
 from ringlet import Builder, InvalidModelError
@@ -123,6 +123,21 @@ def test_a_callers_array_is_never_state():
     model = net.model(net.add("RNN", net.input([1, 2]), weights, weights, weights[0], state))
     model.main.inputs.append(model.main.nodes[0].inputs[-1])
     assert error_codes(model) == ["state"]
+
+
+def test_a_signature_may_name_a_former_input():
+    model = with_signatures(main=one("ADD", (1, 2), (1, 2)).main)
+    model.main.inputs.pop().data = np.float32([[1, 2]])
+    quantized = ringlet.quantize(model, np.float32([[0, 1], [1, 0]]), fast=True)
+    assert list(quantized.signatures[0].inputs) == ["x0"]
+
+
+def test_uint8_weights_may_have_a_scale_of_zero():
+    net = Builder()
+    x = net.input([1, 2], "uint8", ringlet.Quantization(1, 90))
+    weights = net.constant(np.uint8([[3, 200]]), quant=ringlet.Quantization(0))
+    model = net.model(net.add("FULLY_CONNECTED", x, weights))
+    assert ringlet.compile(model).run([[0, 255]])[0].tolist() == [[90]]
 
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the fuzzer needs Linux")

@@ -119,6 +119,8 @@ def _nearest_steps(total: Expr, ratio: float) -> Expr:
     An estimate that is at most one short is settled by the least total that reaches the next step.
     """
     highest = DType.INT32.limits[1]
+    # Weights may have a scale of 0. Every total gives 0 steps long before that.
+    ratio = max(ratio, 2.0**-64)
     halves = np.arange(256) + 0.5
     candidates = np.ceil(halves / ratio).clip(max=highest) + np.array([[-1], [0], [1]])
     thresholds = np.where(candidates * ratio >= halves, candidates, highest).min(axis=0)

@@ -33,6 +33,7 @@ from ringlet.ops.core import (
     padding_option,
     step_option,
 )
+from ringlet.ops.core.window import STEPS
 from ringlet.ops.weighted import (
     BIAS_TYPES,
     MOST_CHANNELS,
@@ -49,7 +50,6 @@ from ringlet.ops.weighted import (
 
 # A few phases of rows get a convolution each, if each still has this many output channels.
 _FEW_PHASES, _WIDE_ENOUGH = 4, 16
-_MOST_TAPS = 32_767
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,8 +169,8 @@ def depth_faults(input: Operand, weights: Operand, axis: int) -> Iterator[Fault]
 
 def phase_faults(output: Shape, window: Shape, stride_h: int, stride_w: int) -> Iterator[Fault]:
     """Each tap is sorted into a phase, and each phase adds a convolution's worth of channels."""
-    if max(window) > _MOST_TAPS:
-        raise Fault("limit", f"the window is {list(window)}; the limit is {_MOST_TAPS:,} a side")
+    if max(window) > STEPS[-1]:
+        raise Fault("limit", f"the window is {list(window)}; the limit is {STEPS[-1]:,} a side")
     *_, height, width, channels = output
     if (count := min(stride_h, height) * min(stride_w, width) * channels) > MOST_CHANNELS:
         found = f"strides times channels make {count:,}; the limit is {MOST_CHANNELS:,}"

@@ -36,6 +36,9 @@ def resolve(model: Model, report: Report) -> None:
         return
     for graph in model.graphs:
         spell_out_layout(graph)
+    for signature in model.signatures:
+        signature.inputs = _among(signature.graph.inputs, signature.inputs)
+        signature.outputs = _among(signature.graph.outputs, signature.outputs)
     entries = dict.fromkeys(model.graphs[:1] + [each.graph for each in model.signatures])
     calls = Calls([graph for graph in model.graphs if graph not in entries], list(entries))
     for graph in entries:
@@ -48,6 +51,12 @@ def resolve(model: Model, report: Report) -> None:
         GraphResolver(uncalled, report, calls).run()
     model.graphs += calls.copies
     report.passes(partial(state_faults, model, calls.resources.values()), model.main)
+
+
+def _among(ports: list[Tensor], names: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Editing a graph can leave its signature naming other tensors, which a rewrite may remove."""
+    known = set(ports)
+    return {name: tensor for name, tensor in names.items() if tensor in known}
 
 
 def is_deferred(node: Node) -> bool:
