@@ -110,7 +110,7 @@ def test_layers_without_a_counterpart_are_named(samples):
             x = builder.add(name, x, name=name.lower())
         return builder.model(x)
 
-    longer = ringlet.quantize(model("RELU", "RELU6"), samples, fast=True)
+    longer = ringlet.quantize(model("RELU", "RELU6"), samples, fast=True, keep_graph=True)
     comparison = ringlet.compare(model("RELU6"), longer, samples)
     assert comparison.unmatched == ['RELU "relu"']
     assert comparison.layers[-1].own_db > 40

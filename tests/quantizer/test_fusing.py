@@ -5,9 +5,11 @@ import pytest
 from support.quantizing import errors, operators, quality, tensor, uniform
 
 import ringlet
+from ringlet.storage import to_bytes
 
 SAMPLES, UNSEEN = uniform(-1, 1, 48, 1, 4, 8, 8, seed=1), uniform(-1, 1, 40, 1, 4, 8, 8, seed=2)
 SPREAD = np.geomspace(0.01, 10, 6, dtype=np.float32)
+FUSED = ["TRANSPOSE", "CONV_2D", "CONV_2D"]
 APART = ["TRANSPOSE", "CONV_2D", "TRANSPOSE", "MUL", "ADD", "RELU", "TRANSPOSE", "CONV_2D"]
 
 
@@ -23,19 +25,24 @@ def exported():
     return b.model(b.add("CONV_2D", y, uniform(-1, 1, 3, 1, 1, 6), np.zeros(3, "f")))
 
 
-def test_the_default_fuses_them_and_says_so():
+@pytest.mark.parametrize("fast", [False, True])
+def test_they_are_fused_and_the_report_says_so(fast):
     model = exported()
-    quantized, report, ranges = ringlet.quantize_with_report(model, SAMPLES)
-    assert operators(quantized) == ["TRANSPOSE", "CONV_2D", "CONV_2D"]
-    assert "2 TRANSPOSE, 1 MUL, 1 ADD, 1 RELU" in report.refinement.rewrites[0]
-    plain = ringlet.quantize(model, ranges=ranges)
-    assert operators(plain) == APART
-    assert quality(model, quantized, UNSEEN) > quality(model, plain, UNSEEN) + 20
+    quantized, report, _ = ringlet.quantize_with_report(model, SAMPLES, fast=fast)
+    assert operators(quantized) == FUSED
+    assert "2 TRANSPOSE, 1 MUL, 1 ADD, 1 RELU" in report.substitutions[0]
+    apart = ringlet.quantize(model, SAMPLES, fast=True, keep_graph=True)
+    assert operators(apart) == APART
+    assert quality(model, quantized, UNSEEN) > quality(model, apart, UNSEEN) + 20
 
 
-@pytest.mark.parametrize("option", ["fast", "keep_graph"])
-def test_they_stay_apart_on_request(option):
-    assert operators(ringlet.quantize(exported(), SAMPLES, **{option: True})) == APART
+def test_stored_ranges_of_either_graph_serve():
+    model = exported()
+    quantized, _, ranges = ringlet.quantize_with_report(model, SAMPLES, fast=True)
+    assert to_bytes(ringlet.quantize(model, ranges=ranges), "tflite") == to_bytes(
+        quantized, "tflite"
+    )
+    assert operators(ringlet.quantize(model, ranges=ringlet.calibrate(model, SAMPLES))) == APART
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_a_huge_fill_saturates(dtype, fill):
     padded = b.add("PADV2", b.input([1, 4, 4, 2]), [[0, 0], [1, 1], [1, 1], [0, 0]], fill)
     model = b.model(b.add("MAX_POOL_2D", padded, filter_height=3, filter_width=3, padding="VALID"))
     samples = uniform(-1, 1, 10, 1, 4, 4, 2)
-    quantized, report, _ = ringlet.quantize_with_report(model, samples, dtype)
+    quantized, report, _ = ringlet.quantize_with_report(model, samples, dtype, keep_graph=True)
     step = quantized.main.inputs[0].quant.scale
     assert step <= 2 / 255
     assert np.abs(predict(quantized, samples)[0] - predict(model, samples)[0]).max() <= step

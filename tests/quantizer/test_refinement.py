@@ -77,7 +77,10 @@ def gain(model, samples=SAMPLES, unseen=UNSEEN, **options):
 
 @pytest.mark.parametrize("middle", MIDDLES)
 def test_uneven_channels_are_equalized_through(middle):
-    assert gain(uneven(middle)) > 10
+    model = uneven(middle)
+    refined = ringlet.quantize(model, SAMPLES)
+    plain = ringlet.quantize(model, SAMPLES, fast=True, keep_graph=True)
+    assert quality(model, refined, UNSEEN) > quality(model, plain, UNSEEN) + 10
 
 
 @pytest.mark.parametrize(
@@ -185,7 +188,7 @@ def test_the_reservoir_is_bounded_and_sets_aside_no_duplicate():
 
 
 def test_the_report_measures_on_the_samples_set_aside():
-    report = ringlet.quantize_with_report(uneven(), SAMPLES).report
+    report = ringlet.quantize_with_report(uneven(), SAMPLES, keep_graph=True).report
     refinement, error = report.refinement, report.outputs[0].error
     assert (refinement.learning_samples, refinement.samples_set_aside, error.samples) == (40, 8, 8)
     assert error.signal_to_noise_db == pytest.approx(refinement.signal_to_noise_db, abs=0.01)

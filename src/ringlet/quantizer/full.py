@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from ringlet.errors import OptionError, QuantizationError
 from ringlet.graph import Model
 from ringlet.quantizer.job import Job
 from ringlet.quantizer.options import Options
@@ -14,7 +16,7 @@ from ringlet.quantizer.refinement.recipe import Outcome, Refiner
 from ringlet.quantizer.refinement.size_budget import meet_size_budget
 from ringlet.quantizer.refinement.trials import Trials
 from ringlet.quantizer.report import QuantizationResult
-from ringlet.quantizer.source import ModelSource
+from ringlet.quantizer.source import ModelSource, loaded
 from ringlet.quantizer.summary import summarize
 
 
@@ -68,7 +70,15 @@ def _best(job: Job) -> Outcome:
 
 
 def _planned(model: ModelSource, samples: Any, **options: Any) -> Job:
-    job = Job(model, Options.given(**options))
+    chosen, model = Options.given(**options), loaded(model)
+    if samples is None:
+        # Stored ranges may be of the layers apart, as `calibrate` gives them, or of the fused ones.
+        with suppress(OptionError, QuantizationError):
+            return _with_plan(Job(model, chosen), None)
+    return _with_plan(Job.fused(model, chosen), samples)
+
+
+def _with_plan(job: Job, samples: Any) -> Job:
     job.find_ranges(samples)
     job.make_plan()
     return job

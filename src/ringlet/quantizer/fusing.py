@@ -11,13 +11,17 @@ from ringlet.schemes import Precision
 from ringlet.verification.structure import is_deferred
 
 
-def fuse(model: Model, names: set[str]) -> bool:
-    """Edits a simplified model, and says whether it did. The results of these names stay."""
+def fuse(model: Model, names: set[str]) -> str | None:
+    """Edits a simplified model, and says what it did, if anything. These names stay."""
     before = _nodes(model)
     for graph in model.graphs:
         if not any(map(is_deferred, graph.nodes)):
             fuse_layers(graph, names)
-    return _nodes(model) != before
+    if (after := _nodes(model)) == before:
+        return None
+    old, new = (Counter(node.operator for node in nodes) for nodes in (before, after))
+    gone = ", ".join(f"{count} {name}" for name, count in (old - new).most_common())
+    return f"fusing layers removed {gone}" if gone else "layers were reordered"
 
 
 def names_to_keep(settings: Mapping[Node, Precision | None]) -> set[str]:
@@ -25,12 +29,6 @@ def names_to_keep(settings: Mapping[Node, Precision | None]) -> set[str]:
     names = {tensor.name for node in settings for tensor in node.outputs}
     in_float = (node for node, precision in settings.items() if precision is None)
     return names | {tensor.name for node in in_float for tensor in node.present_inputs}
-
-
-def describe_fusion(before: Model, after: Model) -> str:
-    old, new = (Counter(node.operator for node in _nodes(each)) for each in (before, after))
-    gone = ", ".join(f"{count} {name}" for name, count in (old - new).most_common())
-    return f"fusing layers removed {gone}" if gone else "layers were reordered"
 
 
 def _nodes(model: Model) -> list[Node]:

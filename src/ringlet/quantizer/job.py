@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -36,8 +37,8 @@ class Job:
         model = source.with_fixed_shapes(self.original, options.batch, options.input_shapes)
         settings = options.settings.resolve(model, default)
         self.model = source.simplified(model)
-        self.is_fused = fuses and self._fuse(settings)
-        if self.is_fused:
+        if fuses and (fusion := self._fuse(settings)):
+            self.notes.substitutions.append(fusion)
             settings = options.settings.resolve(self.model, default)
         self.entries = source.entries(self.model)
         boundary_types(self.model, options)
@@ -46,7 +47,18 @@ class Job:
         self.calibration, self.plan = Calibration(), planning.Plan()
         self.spans: Spans = {}
 
-    def _fuse(self, settings: Mapping[Node, Precision | None]) -> bool:
+    @staticmethod
+    def fused(original: source.ModelSource, options: Options) -> Job:
+        """With its layers fused, unless the caller's settings or ranges would not survive that."""
+        original = source.loaded(original)
+        if not (options.keep_graph or any(each.operator for each in options.settings.layers)):
+            with suppress(OptionError):
+                job = Job(original, options, fuses=True)
+                job.given_spans()
+                return job
+        return Job(original, options)
+
+    def _fuse(self, settings: Mapping[Node, Precision | None]) -> str | None:
         ranges = Ranges.of(self.options.ranges or {})
         return fusing.fuse(self.model, fusing.names_to_keep(settings) | set(ranges))
 

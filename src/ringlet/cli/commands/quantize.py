@@ -35,7 +35,7 @@ def command(
     ] = None,
     fast: Annotated[bool, flag("--fast", help="Plain min/max, with no refinement.")] = False,
     keep_graph: Annotated[
-        bool, flag("--keep-graph", help="Refine without adding or replacing operators.")
+        bool, flag("--keep-graph", help="Neither fuse layers nor rewrite them to refine.")
     ] = False,
     min_snr: Annotated[
         float | None, flag(metavar="DB", help="Promote layers to 16 bits until outputs reach this.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 from itertools import count
@@ -18,7 +18,6 @@ from ringlet.layer_settings import LayerSettings
 from ringlet.quantizer import running
 from ringlet.quantizer.boundary import boundary_types
 from ringlet.quantizer.evaluation import QuantizedModel
-from ringlet.quantizer.fusing import describe_fusion
 from ringlet.quantizer.job import Job
 from ringlet.quantizer.refinement.clipping import choose_ranges
 from ringlet.quantizer.refinement.correcting import correct
@@ -125,20 +124,6 @@ class Refiner:
             by_key[job.entries[position].key] = samples
         return by_key if len(job.entries) > 1 else next(iter(by_key.values()))
 
-    def _fused(self, plain: Job) -> Job | None:
-        """None if nothing fuses, or if the caller's settings or ranges would not survive it."""
-        options = plain.options
-        is_by_operator = any(setting.operator for setting in options.settings.layers)
-        if options.keep_graph or is_by_operator or len(self.learning) < len(plain.entries):
-            return None
-        try:
-            if not (job := Job(plain.original, options, fuses=True)).is_fused:
-                return None
-            job.take_over(plain, self.samples(job))
-        except RingletError:
-            return None
-        return job
-
     def _score(self, job: Job, quantized: QuantizedModel) -> Score:
         job.options.announce("judging")
         return score(quantized, self.set_aside)
@@ -169,9 +154,7 @@ class Refiner:
 
     def _attempts(self, job: Job) -> Iterator[_Attempt]:
         """From all steps to the last alone, without those that would repeat the one before."""
-        steps, observed, fusions = list(Step), {}, []
-        if fused := self._fused(job):
-            job, fusions = fused, [describe_fusion(job.model, fused.model)]
+        steps, observed = list(Step), {}
         if job.options.method == "minmax":
             observed = self._observe(job)
         else:
@@ -185,7 +168,7 @@ class Refiner:
                 continue
             if attempt is None:
                 return
-            yield replace(attempt, rewrites=fusions + attempt.rewrites)
+            yield attempt
             del steps[: steps.index(attempt.steps[0]) + 1]
 
     def _observe(self, job: Job) -> dict[int, Observations]:

@@ -59,7 +59,7 @@ class Trials:
     def attempt(self, chosen: Sequence[LayerSetting]) -> Outcome:
         base = self.job
         settings = replace(base.options.settings, layers=[*chosen, *base.options.settings.layers])
-        job = Job(base.original, replace(base.options, layers=settings))
+        job = Job.fused(base.original, replace(base.options, layers=settings))
         job.take_over(base, self.refiner.samples(job))
         return self._configured(self.refiner.refined(job), settings)
 
