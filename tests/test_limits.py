@@ -128,7 +128,7 @@ def test_a_callers_array_is_never_state():
 def test_a_signature_may_name_a_former_input():
     model = with_signatures(main=one("ADD", (1, 2), (1, 2)).main)
     model.main.inputs.pop().data = np.float32([[1, 2]])
-    quantized = ringlet.quantize(model, np.float32([[0, 1], [1, 0]]), fast=True)
+    quantized = ringlet.quantize(model, np.float32([[0, 1], [1, 0]]), fast=True, keep_graph=True)
     assert list(quantized.signatures[0].inputs) == ["x0"]
 
 

@@ -62,7 +62,7 @@ def test_a_join_that_inserts_is_left_alone():
 def test_the_quantized_loop_runs_in_tflite_micro():
     rng, model = np.random.default_rng(0), recurrent()
     samples = [random_inputs(rng, model)[0] for _ in range(8)]
-    small = ringlet.quantize(model, samples, fast=True)
+    small = ringlet.quantize(model, samples, fast=True, keep_graph=True)
     operators = {node.operator for graph in small.graphs for node in graph.nodes}
     assert "DYNAMIC_UPDATE_SLICE" in operators and "SLICE" not in operators
     assert_matches(small, tflite_micro, rng)

@@ -55,7 +55,7 @@ def test_only_the_ends_of_a_model_from_pytorch_keep_their_transposes():
 def test_a_folded_model_can_be_saved_and_keeps_its_integers():
     rng = np.random.default_rng(1)
     samples = random_values(rng, (4, 1, 3, 9, 8), "float32")
-    model = ringlet.quantize(from_pytorch(rng), samples, fast=True)
+    model = ringlet.quantize(from_pytorch(rng), samples, fast=True, keep_graph=True)
     folded = resolved(model)
     ends = folded.main.inputs + folded.main.outputs
     optimize(folded.main)

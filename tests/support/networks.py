@@ -76,4 +76,6 @@ def random_network(rng, dtype="float32", layers=7):
         return model
     samples = rng.standard_normal((2, *model.main.inputs[0].shape)).astype(np.float32)
     granularity = "layer" if dtype == "uint8" else "channel"
-    return ringlet.quantize(model, samples, dtype=dtype, granularity=granularity, fast=True)
+    return ringlet.quantize(
+        model, samples, dtype=dtype, granularity=granularity, fast=True, keep_graph=True
+    )
