@@ -65,6 +65,10 @@ class Target:
     def lanes(self, dtype: DType) -> int:
         return max(self.vector_bytes // dtype.numpy.itemsize, 1)
 
+    def for_floats(self, channels: int) -> Target:
+        """Itself, unless narrower vectors would waste less on so many channels."""
+        return self
+
     def storage_type(self, dtype: DType) -> DType:
         """In which type a tensor waits between layers."""
         return dtype

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from operator import xor
 
@@ -51,6 +52,11 @@ class X86(Target):
     @property
     def has_masks(self) -> bool:
         return self.vector_bytes == 64
+
+    def for_floats(self, channels: int) -> Target:
+        """Zen 4 takes as long for 512 bits as for 256 bits twice."""
+        wastes_half = self.vector_bytes == 64 and channels > 4 and 0 < channels % 16 <= 8
+        return replace(self, vector_bytes=32) if wastes_half and self.cpu == "znver4" else self
 
     def _call(self, stem: str, dtype: DType, *operands: Expr) -> Expr:
         """An instruction that AVX2 and AVX-512 both have, on whole registers."""

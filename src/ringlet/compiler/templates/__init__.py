@@ -15,6 +15,8 @@ from ringlet.targets import Target
 def convolve(convolution: Convolution, target: Target) -> None:
     if not convolution.output.size:
         return
+    if convolution.accumulator.is_float and not suits_depthwise(convolution):
+        target = target.for_floats(convolution.output.shape[3] // convolution.groups)
     if plan := plan_winograd(convolution, target):
         winograd(convolution, plan, target)
     else:

@@ -14,7 +14,7 @@ from ringlet.compiler.templates.dense_plan import plan_dense
 from ringlet.compiler.templates.dots import LONGEST_HALF_SUM, largest_sum, products_that_fit
 from ringlet.compiler.templates.finish import Channels, Finish, Sum
 from ringlet.compiler.templates.image import prepare_image
-from ringlet.compiler.templates.packing import is_filler, pack_weights
+from ringlet.compiler.templates.packing import is_own, pack_weights
 from ringlet.compiler.templates.weight_offsets import WeightOffsets
 from ringlet.compiler.tiling import tile_origin
 from ringlet.graph import DType
@@ -46,7 +46,7 @@ def dense(convolution: Convolution, dot: Dot, target: Target, is_compact: bool =
 
 class _Dense:
     def __init__(self, convolution: Convolution, dot: Dot, target: Target) -> None:
-        self.convolution, self.dot = convolution, dot
+        self.convolution, self.dot, self.has_masks = convolution, dot, target.has_masks
         self.image = prepare_image(convolution, [dot.activation], reads_beyond=dot.depth > 1)
         self.plan = plan_dense(convolution, self.image, dot, target)
         # The bias can make up for the zero point only if one set of weights is known beforehand.
@@ -216,9 +216,13 @@ class _Dense:
             pairs.sort(key=lambda pair: pair[1])
         for pixel, vector in pairs:
             total = totals[pixel * plan.vectors + vector]
-            old = total.value
-            new = dot.step(old, activations(pixel), weights(vector))
-            if plan.fold > 1 and dot.weight.is_float:
-                # Zero times a neighbour's NaN would be NaN.
-                new = select(is_filler(weights(vector)), old, new)
-            total.value = new
+            total.value = self.added(total.value, activations(pixel), weights(vector))
+
+    def added(self, total: Expr, activations: Expr, weights: Expr) -> Expr:
+        dot = self.dot
+        if self.plan.fold == 1 or not dot.weight.is_float:
+            return dot.step(total, activations, weights)
+        # A filler times a neighbour's NaN would be NaN.
+        if self.has_masks:
+            return select(is_own(weights), dot.step(total, activations, weights), total)
+        return dot.step(total, select(is_own(weights), activations, 0), weights)

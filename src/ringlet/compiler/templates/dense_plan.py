@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ _PER_CYCLE = 2
 _LATENCY = 4
 _L1_BYTES, _L2_BYTES = 24 << 10, 384 << 10
 _L2_BYTES_PER_CYCLE = 24
+_LINE_BYTES, _L1_SETS, _SPARE_WAYS = 64, 64, 6
 _MOST_PIXELS = 16
 # Larger tiles seldom run faster, and take longer to compile.
 _ENOUGH_SUMS = 16
@@ -69,7 +71,8 @@ class DensePlan:
 
 def plan_dense(convolution: Convolution, image: Image, dot: Dot, target: Target) -> DensePlan:
     plans = _candidates(convolution, image, dot, target)
-    plan = min(plans, key=lambda plan: _cycles(plan, convolution, dot, target))
+    by_cycles = sorted(plans, key=lambda plan: _cycles(plan, convolution, dot, target))
+    plan = next((each for each in by_cycles if _fits_cache(each, convolution, image)), by_cycles[0])
     return replace(plan, order=_loop_order(plan, convolution, dot, target))
 
 
@@ -92,14 +95,24 @@ def _candidates(
         most = min(all_vectors, target.registers // 2)
         options = {even_tile(all_vectors, count) for count in range(1, most + 1)}
         for vectors in sorted(options) if fold == 1 else [all_vectors]:
-            spare = target.registers - 2 + dot.is_fused
+            has_fillers = fold > 1 and dot.weight.is_float and not target.has_masks
+            spare = target.registers - 2 + dot.is_fused - (2 + vectors) * has_fillers
             pixels = max((spare - vectors) // vectors, min(spare // (vectors + 1), vectors))
-            pixels = min(pixels, _MOST_PIXELS)
+            pixels = min(max(pixels, 1), _MOST_PIXELS)
             steps = -(-run // dot.depth)
             for limit in {pixels, min(pixels, max(_ENOUGH_SUMS // vectors, 1))}:
                 for rows in {even_tile(height, count + 1) for count in range(min(limit, height))}:
                     tile = rows, even_tile(width // fold, limit // rows), vectors
                     yield DensePlan(channels, lanes, fold, *tile, window_height, run_columns, steps)
+
+
+def _fits_cache(plan: DensePlan, convolution: Convolution, image: Image) -> bool:
+    """Pixels that lie a multiple of 4096 bytes apart compete for the same few lines."""
+    rows, columns = np.array(plan.pixels()).T
+    down, across = convolution.strides
+    distances = image.distance(rows * down, columns * across * plan.fold)
+    lines = set(np.ravel(distances * image.buffer.dtype.numpy.itemsize // _LINE_BYTES).tolist())
+    return max(Counter(line % _L1_SETS for line in lines).values()) <= _SPARE_WAYS
 
 
 def _block_bytes(plan: DensePlan, target: Target) -> int:

@@ -70,9 +70,9 @@ def _folded(weights: Array, fold: int, stride: int) -> Array:
     return np.concatenate(copies, axis=2)
 
 
-def is_filler(weights: Expr) -> Expr:
-    """Which float weights only stand where a folded pixel's window does not reach."""
-    return weights.cast(DType.FLOAT32).bitcast(DType.INT32) == -(2**31)
+def is_own(weights: Expr) -> Expr:
+    """Which float weights are no fillers. In this form, LLVM masks the multiply-add with it."""
+    return weights.cast(DType.FLOAT32).bitcast(DType.INT32) > -(2**31)
 
 
 def _packed_on_each_run(
