@@ -70,3 +70,32 @@ def accumulator(shape=(1, 3), start=10):
 
     form = [(shape, "float32")]
     return with_signatures(add=subgraph(form, add), peek=subgraph(form, peek))
+
+
+def stored_at(b, items, i, item, skipped=1):
+    def vector(index, rest):
+        return b.add("CONCATENATION", b.add("RESHAPE", index, [1]), [rest] * 2, axis=0)
+
+    def sliced(begin, size):
+        part = b.add("SLICE", items, begin, size, shape=(1, *items.shape[1:]))
+        part.shape_signature = (-1, *items.shape[1:])
+        return part
+
+    before = sliced([0, 0, 0], vector(i, -1))
+    after = sliced(vector(b.add("ADD", i, skipped), 0), [-1, -1, -1])
+    joined = b.add("CONCATENATION", before, b.add("EXPAND_DIMS", item, 0), after, axis=0)
+    joined.shape, joined.shape_signature = items.shape, (-1, *items.shape[1:])
+    return joined
+
+
+def recurrent(steps=5, room=5, skipped=1, looks_back=False):
+    """A loop that stores each step's result in a list, as TensorFlow's converter writes it."""
+    b, weights = Builder(), np.random.default_rng(0).standard_normal((8, 8), "f") / 4
+
+    def step(b, i, items, state):
+        state = b.add("TANH", b.add("FULLY_CONNECTED", state, weights))
+        updated = stored_at(b, items, i, state, skipped)
+        return [updated, b.add("ADD", state, b.add("GATHER", items, i)) if looks_back else state]
+
+    start = [b.constant(np.ones((room, 2, 8), np.float32)), b.input((2, 8))]
+    return b.model(*counted_loop(b, b.constant(steps), start, step))

@@ -32,7 +32,7 @@ def generated():
     ]
     models += [networks.random_network(np.random.default_rng(seed), layers=3) for seed in range(8)]
     paths = [path for path in corpus.corpus_models() if path.stat().st_size < _LARGEST_FILE]
-    return [*models, flow.accumulator(), *map(ringlet.load, paths)]
+    return [*models, flow.accumulator(), flow.recurrent(), *map(ringlet.load, paths)]
 
 
 def built_by_tests(cache):

@@ -7,6 +7,7 @@ slices have shapes that depend on data, so the loop could be neither compiled wh
 from __future__ import annotations
 
 from collections import Counter
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,8 @@ class _Lists:
         self._graph, self._writers = graph, graph.producers()
         self._uses = Counter(tensor for node in graph.nodes for tensor in node.present_inputs)
         self._uses.update(graph.outputs)
+        self._inputs = set(graph.inputs)
+        self._indices = cache(self._traced)
 
     def rewrite(self) -> None:
         replacements: dict[Node, list[Node]] = {}
@@ -72,7 +75,7 @@ class _Lists:
         node = self._writers.get(tensor)
         return node if node and _is_plain(node, "SLICE", 3) and self._uses[tensor] == 1 else None
 
-    def _indices(self, tensor: Tensor, depth: int = _DEEPEST_INDEX) -> list[_Index]:
+    def _traced(self, tensor: Tensor, depth: int = _DEEPEST_INDEX) -> list[_Index]:
         """The elements of a short vector; none where they are not understood."""
         node = self._writers.get(tensor)
         if (
@@ -82,7 +85,7 @@ class _Lists:
             or not 0 < tensor.size <= 8
         ):
             return []
-        if tensor.data is not None and not node and tensor not in self._graph.inputs:
+        if tensor.data is not None and not node and tensor not in self._inputs:
             return [_Index(None, value) for value in tensor.data.reshape(-1).tolist()]
         found: list[_Index] = []
         if node and depth and len(node.inputs) <= tensor.size + 1:
