@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Self
@@ -28,12 +29,10 @@ class MachineCode:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         self._target = target
-        self._architecture = target.triple.split("-")[0]
         self._names: dict[str, str] = {}
         self._worker = ThreadPoolExecutor(1, "ringlet-llvm")
-        self._objects: list[Future[bytes]] = []
-        sources = (*_DRIVERS, f"{self._architecture}.ll")
-        self._pending = [files(__package__).joinpath(name).read_text("utf-8") for name in sources]
+        self._objects = [self._worker.submit(_driver, target)]
+        self._pending: list[str] = []
 
     def __enter__(self) -> Self:
         return self
@@ -60,31 +59,45 @@ class MachineCode:
         return bytes(image), functions
 
     def _submit(self) -> None:
-        target = self._target
-        attributes = (
-            f'attributes #0 = {{ nounwind "tune-cpu"="{target.cpu}" "probe-stack"="inline-asm" '
-            f'"min-legal-vector-width"="512" "prefer-vector-width"="{8 * target.vector_bytes}" }}'
-        )
-        text = "\n".join([f'target triple = "{target.triple}"', *self._pending, attributes])
-        self._objects.append(self._worker.submit(self._compile, text, len(self._objects)))
-        self._pending = []
+        if self._pending:
+            name = f"kernels{len(self._objects):03}"
+            self._objects.append(self._worker.submit(_compiled, self._pending, self._target, name))
+            self._pending = []
 
-    def _compile(self, text: str, number: int) -> bytes:
-        features = sorted((*self._target.features, *_EXTRA_FEATURES[self._architecture]))
-        machine = llvm.Target.from_triple(self._target.triple).create_target_machine(
-            _BASELINE_CPU[self._architecture],
-            ",".join(f"+{feature}" for feature in features),
-            reloc="pic",
-            codemodel="small",
-        )
-        with machine, llvm.create_context() as context:
-            if folder := os.environ.get("RINGLET_DUMP"):
-                stem = Path(folder, f"kernels{number:03}")
-                stem.parent.mkdir(parents=True, exist_ok=True)
-                stem.with_suffix(".ll").write_text(text, encoding="utf-8")
-                with llvm.parse_assembly(text, context) as module:
-                    module.verify()
-                    assembly = machine.emit_assembly(module)
-                stem.with_suffix(".s").write_text(assembly, encoding="utf-8")
+
+@cache
+def _driver(target: Target) -> bytes:
+    """It takes longer to compile than a small model's kernels."""
+    names = (*_DRIVERS, f"{_architecture(target)}.ll")
+    sources = [files(__package__).joinpath(name).read_text("utf-8") for name in names]
+    return _compiled(sources, target, "driver")
+
+
+def _architecture(target: Target) -> str:
+    return target.triple.split("-")[0]
+
+
+def _compiled(sources: list[str], target: Target, name: str) -> bytes:
+    attributes = (
+        f'attributes #0 = {{ nounwind "tune-cpu"="{target.cpu}" "probe-stack"="inline-asm" '
+        f'"min-legal-vector-width"="512" "prefer-vector-width"="{8 * target.vector_bytes}" }}'
+    )
+    text = "\n".join([f'target triple = "{target.triple}"', *sources, attributes])
+    features = sorted((*target.features, *_EXTRA_FEATURES[_architecture(target)]))
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        _BASELINE_CPU[_architecture(target)],
+        ",".join(f"+{feature}" for feature in features),
+        reloc="pic",
+        codemodel="small",
+    )
+    with machine, llvm.create_context() as context:
+        if folder := os.environ.get("RINGLET_DUMP"):
+            stem = Path(folder, name)
+            stem.parent.mkdir(parents=True, exist_ok=True)
+            stem.with_suffix(".ll").write_text(text, encoding="utf-8")
             with llvm.parse_assembly(text, context) as module:
-                return bytes(machine.emit_object(module))
+                module.verify()
+                assembly = machine.emit_assembly(module)
+            stem.with_suffix(".s").write_text(assembly, encoding="utf-8")
+        with llvm.parse_assembly(text, context) as module:
+            return bytes(machine.emit_object(module))
