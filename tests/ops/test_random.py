@@ -46,3 +46,9 @@ def test_reset_starts_the_stream_again():
 def test_refuses_a_negative_size():
     with pytest.raises(ringlet.RingletError, match=r"shape holds \[2, -1\]"):
         generator("RANDOM_UNIFORM", [2, -1])
+
+
+def test_a_long_stream_is_read_at_the_right_addresses():
+    """Its words lie transposed, so an index times their stride passes int32."""
+    rng = np.random.default_rng(0)
+    assert_matches(generator("RANDOM_UNIFORM", [121_203], **seeds(rng)), litert, rng, [[]])

@@ -25,16 +25,30 @@ class Linear:
 
     @staticmethod
     def sum(parts: Iterable[tuple[Index, int]], offset: Array | int = 0) -> Linear:
+        """Remainders are taken apart so that divisions cancel, unless int32 could not hold the
+        products: they may be far larger than their sum, and printers add them in any width.
+        """
+        parts = list(parts)
+        form = Linear._collected(parts, offset, opens_assumptions=True)
+        reach = sum(abs(k) * max(-term.bounds[0], term.bounds[1]) for term, k in form.terms.items())
+        return form if reach < 2**30 else Linear._collected(parts, offset, opens_assumptions=False)
+
+    @staticmethod
+    def _collected(
+        parts: list[tuple[Index, int]], offset: Array | int, opens_assumptions: bool
+    ) -> Linear:
         terms: dict[Expr, int] = {}
         total = np.asarray(offset, np.int64)
-        pending = list(parts)[::-1]
+        pending = parts[::-1]
         while pending:
             value, factor = pending.pop()
             if not isinstance(value, Expr):
                 total = total + value * factor
             elif isinstance(value, Const):
                 total = total + value.value.astype(np.int64) * factor
-            elif summands := _summands(value):
+            elif (opens_assumptions or not isinstance(value, Assume)) and (
+                summands := _summands(value)
+            ):
                 pending += [(summand, factor * scale) for summand, scale in reversed(summands)]
             else:
                 assert value.dtype is INDEX, f"an index is {INDEX}, not {value.dtype}"
