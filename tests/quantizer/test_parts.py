@@ -87,6 +87,14 @@ def test_sums_that_would_overflow_are_taken_in_two_steps(operator, shape, axes):
     assert decibels(predict(model, samples)[0], in_litert(quantized, samples[:, None])[0]) > 60
 
 
+def test_a_mean_whose_axes_are_an_input_stays_whole():
+    b = Builder()
+    x, axes = b.input([4, 6], name="x"), b.input([1], "int32", name="axes")
+    model = b.model(b.add("MEAN", x, axes, shape=[4]))
+    samples = {"x": uniform(-1, 1, 3, 4, 6), "axes": np.ones((3, 1), np.int32)}
+    assert operators(ringlet.quantize(model, samples, "int16x8", fast=True)) == ["MEAN"]
+
+
 def test_a_table_keeps_rows_that_calibration_never_read():
     b = Builder()
     table = np.float32([[0.5, -1], [4, -3]])

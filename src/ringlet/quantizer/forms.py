@@ -166,9 +166,8 @@ def quantizable_parts(node: Node, precision: Precision) -> list[Node]:
         return [node]
     operator, scheme = bind(node), precision.scheme
     whole = [] if obstacle(operator, precision) else [node]
-    if whole and not (
-        scheme.origin is Origin.TFLITE and operator.prefers_parts(scheme.activations)
-    ):
+    may_prefer_parts = scheme.origin is Origin.TFLITE and not is_deferred(node)
+    if whole and not (may_prefer_parts and operator.prefers_parts(scheme.activations)):
         return whole
     parts = [quantizable_parts(part, precision) for part in _parts(node, operator.parts, {})]
     return [node for each in parts for node in each] if parts and all(parts) else whole
