@@ -15,6 +15,8 @@ from ringlet.formats.schema import Content, Format
 from ringlet.graph import Model
 from ringlet.text import printable
 
+ModelSource = Model | StrPath | bytes
+
 # Smaller files are read whole, so that nothing which happens to them later can reach the model.
 LEAST_MAPPED_BYTES = 256 << 20
 
@@ -32,6 +34,10 @@ def load(source: StrPath | bytes | bytearray | memoryview) -> Model:
     content = model_bytes(source)
     with _naming(source):
         return read(content)
+
+
+def loaded(source: ModelSource) -> Model:
+    return source if isinstance(source, Model) else load(source)
 
 
 def parse(content: Content) -> Model:

@@ -24,10 +24,11 @@ from ringlet.files import StrPath
 from ringlet.graph import Array, Model, Node, Tensor
 from ringlet.quantizer import running
 from ringlet.quantizer.options import Options, Progress
-from ringlet.quantizer.source import ModelSource, alone, described, first_quantized, loaded
+from ringlet.quantizer.source import alone, described, first_quantized
 from ringlet.quantizer.visibility import Visible, visibility
 from ringlet.runtime import compile
 from ringlet.runtime.tasks import Batch, mapped_ahead
+from ringlet.storage import ModelSource, loaded
 from ringlet.text import counted
 from ringlet.timing import Timing, benchmark
 

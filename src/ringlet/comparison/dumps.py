@@ -17,8 +17,9 @@ from ringlet.errors import DataError
 from ringlet.files import StrPath
 from ringlet.graph import Array, Tensor
 from ringlet.graph.origin import origin
-from ringlet.quantizer.source import ModelSource, alone, loaded
+from ringlet.quantizer.source import alone
 from ringlet.runtime import compile
+from ringlet.storage import ModelSource, loaded
 from ringlet.text import quoted
 
 

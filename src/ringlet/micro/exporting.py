@@ -17,7 +17,7 @@ from ringlet.micro.model_array import model_array_files
 from ringlet.micro.self_test import DECLARATION, self_test_files
 from ringlet.micro.text import check_name
 from ringlet.runtime import compile
-from ringlet.storage import load, to_bytes
+from ringlet.storage import loaded, to_bytes
 from ringlet.verification import verify
 
 # The codes of faults that firmware can make up for with kernels of its own.
@@ -46,7 +46,7 @@ def export(
     With `ram`, the arena takes at most so many bytes. `self_test` adds `name`_self_test.c, with
     a known input and the host's outputs for it, and a CMakeLists.txt.
     """
-    model = model if isinstance(model, Model) else load(model)
+    model = loaded(model)
     firmware = Firmware(model, name, target=target, ram=ram, signature=signature, shapes=shapes)
     files = firmware.files(DECLARATION.format(name=name) if self_test else "")
     if self_test:
@@ -69,7 +69,7 @@ def export_array(
     Also gives what TFLite Micro would refuse or get wrong, which a custom build of it may not.
     """
     check_name(name)
-    content = to_bytes(model if isinstance(model, Model) else load(model), "tflite")
+    content = to_bytes(loaded(model), "tflite")
     faults = verify(content, target="tflite-micro")
     if broken := [
         each for each in faults if each.severity == "error" and each.code not in _REMEDIABLE

@@ -13,7 +13,7 @@ from ringlet.micro.entry import Entry, Shapes
 from ringlet.micro.header import header
 from ringlet.micro.source import Source
 from ringlet.micro.text import check_name
-from ringlet.storage import load
+from ringlet.storage import loaded
 from ringlet.targets.c.target import PORTABLE
 from ringlet.targets.cortex_m import CORTEX_M4
 from ringlet.targets.helium import CORTEX_M55
@@ -56,9 +56,7 @@ class Firmware:
         if ram is not None and not (isinstance(ram, Integral) and ram > 0):
             raise OptionError(f"ram is {ram!r}; give a positive number of bytes")
         self.name = name
-        entry = Entry.of(
-            model if isinstance(model, Model) else load(model), signature, shapes or {}
-        )
+        entry = Entry.of(loaded(model), signature, shapes or {})
         self.inputs, self.outputs, self._pinned = entry.inputs, entry.outputs, entry.pinned
         self._plan = planned = plan_within(entry, TARGETS[target], ram)
         self._source = source = Source(planned, name)

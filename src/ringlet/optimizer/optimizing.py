@@ -19,6 +19,7 @@ from ringlet.passes.transposing import Order
 from ringlet.quantizer import source
 from ringlet.quantizer.assembly import without_stale_metadata
 from ringlet.quantizer.options import Options
+from ringlet.storage import ModelSource, loaded
 from ringlet.text import one_of, quoted
 from ringlet.verification import resolved
 from ringlet.verification.structure import is_deferred
@@ -51,13 +52,13 @@ class OptimizationResult:
         return self.report._repr_html_()
 
 
-def optimize(model: source.ModelSource, samples: Any = None, **options: Any) -> Model:
+def optimize(model: ModelSource, samples: Any = None, **options: Any) -> Model:
     """A simpler model with the same results. It takes the options of `optimize_with_report`."""
     return optimize_with_report(model, samples, **options).model
 
 
 def optimize_with_report(
-    model: source.ModelSource,
+    model: ModelSource,
     samples: Any = None,
     *,
     format: str = "tflite",
@@ -79,7 +80,7 @@ def optimize_with_report(
     options = Options(
         batch=batch, input_shapes=input_shapes or {}, data_options=data_options or DataOptions()
     )
-    original = source.loaded(model)
+    original = loaded(model)
     before = _with_ports(original, options, nhwc)
     after, applied = _rewritten(before, rewrites)
     if catalogue.SPECULATIVE in applied:

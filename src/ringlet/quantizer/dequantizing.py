@@ -14,10 +14,11 @@ from ringlet.quantizer import source
 from ringlet.quantizer.assembly import conversion, update_type_options, without_stale_metadata
 from ringlet.quantizer.job import checked
 from ringlet.quantizer.planning import Form
+from ringlet.storage import ModelSource, loaded
 from ringlet.verification import resolved, verify
 
 
-def fake_quantize(model: source.ModelSource) -> Model:
+def fake_quantize(model: ModelSource) -> Model:
     """A float32 model that rounds each result as the quantized model does."""
     twin = quantized_copy(model)
     for graph in twin.graphs:
@@ -25,9 +26,9 @@ def fake_quantize(model: source.ModelSource) -> Model:
     return checked(twin, verify(twin))
 
 
-def quantized_copy(model: source.ModelSource) -> Model:
+def quantized_copy(model: ModelSource) -> Model:
     """Of a verified model that has integer activations."""
-    original = source.loaded(model)
+    original = loaded(model)
     resolved(original)
     if source.first_quantized(original) is None:
         raise QuantizationError("the model has no quantized activations; quantize it first")

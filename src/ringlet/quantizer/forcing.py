@@ -17,15 +17,14 @@ from ringlet.quantizer import formulas, source
 from ringlet.quantizer.dequantizing import quantized_copy
 from ringlet.quantizer.forms import hands_on
 from ringlet.quantizer.job import checked
+from ringlet.storage import ModelSource
 from ringlet.text import counted, quoted, suggestion
 from ringlet.verification import verify
 
 _FLOAT32 = np.finfo(np.float32)
 
 
-def force_parameters(
-    model: source.ModelSource, parameters: Mapping[str, tuple[float, int]]
-) -> Model:
+def force_parameters(model: ModelSource, parameters: Mapping[str, tuple[float, int]]) -> Model:
     """A copy in which each named tensor has that scale and zero point.
 
     Tensors that must have the same parameters follow, and constants and biases are encoded anew.
@@ -42,7 +41,7 @@ def force_parameters(
     return _changed(result, changes)
 
 
-def copy_parameters(model: source.ModelSource, sources: Mapping[str, str]) -> Model:
+def copy_parameters(model: ModelSource, sources: Mapping[str, str]) -> Model:
     """As `force_parameters`, from {tensor: the tensor whose parameters it gets}."""
     result, changes = quantized_copy(model), {}
     for name, source_name in sources.items():

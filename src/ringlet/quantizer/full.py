@@ -16,8 +16,8 @@ from ringlet.quantizer.refinement.recipe import Outcome, Refiner
 from ringlet.quantizer.refinement.size_budget import meet_size_budget
 from ringlet.quantizer.refinement.trials import Trials
 from ringlet.quantizer.report import QuantizationResult
-from ringlet.quantizer.source import ModelSource, loaded
 from ringlet.quantizer.summary import summarize
+from ringlet.storage import ModelSource, loaded
 
 
 def quantize(

@@ -23,6 +23,7 @@ from ringlet.quantizer.options import Options
 from ringlet.quantizer.ranges import Ranges, Spans, range_names, recorded_spans
 from ringlet.quantizer.report import Notes
 from ringlet.schemes import Origin, Precision
+from ringlet.storage import ModelSource, loaded
 from ringlet.text import quoted, suggestion
 from ringlet.verification import verify
 
@@ -30,9 +31,9 @@ from ringlet.verification import verify
 class Job:
     """`model` is the prepared float model, `spans` its ranges, and `plan` all that is decided."""
 
-    def __init__(self, original: source.ModelSource, options: Options, fuses: bool = False) -> None:
+    def __init__(self, original: ModelSource, options: Options, fuses: bool = False) -> None:
         self.options, self.notes = options, Notes()
-        default, self.original = options.default, source.loaded(original)
+        default, self.original = options.default, loaded(original)
         source.refuse_quantized(self.original)
         model = source.with_fixed_shapes(self.original, options.batch, options.input_shapes)
         settings = options.settings.resolve(model, default)
@@ -48,9 +49,9 @@ class Job:
         self.spans: Spans = {}
 
     @staticmethod
-    def fused(original: source.ModelSource, options: Options) -> Job:
+    def fused(original: ModelSource, options: Options) -> Job:
         """With its layers fused, unless the caller's settings or ranges would not survive that."""
-        original = source.loaded(original)
+        original = loaded(original)
         if not (options.keep_graph or any(each.operator for each in options.settings.layers)):
             with suppress(OptionError):
                 job = Job(original, options, fuses=True)

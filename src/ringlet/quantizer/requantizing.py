@@ -14,11 +14,12 @@ from ringlet.quantizer.assembly import update_type_options
 from ringlet.quantizer.dequantizing import drop_conversions, make_float, quantized_copy
 from ringlet.quantizer.full import quantize
 from ringlet.quantizer.ranges import Span, Spans, range_names
+from ringlet.storage import ModelSource
 from ringlet.text import quoted
 from ringlet.verification import verify
 
 
-def requantize(model: source.ModelSource, dtype: str, **options: Any) -> Model:
+def requantize(model: ModelSource, dtype: str, **options: Any) -> Model:
     """The same model in the other 8-bit type, "int8" or "uint8".
 
     Shifting every code by 128 loses nothing. Where the scheme forbids the result, as int8 does

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -11,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ringlet.errors import OptionError, QuantizationError
-from ringlet.files import StrPath
 from ringlet.graph import DType, Graph, Model, Node, Port, Tensor, ports, reachable
 from ringlet.ops.control_flow import Calling, While
 from ringlet.ops.conversion import Dequantize
@@ -20,12 +18,9 @@ from ringlet.ops.weighted import centred_weights
 from ringlet.passes.folding import fold_constants, remove_dead_nodes
 from ringlet.passes.inlining import inline_calls
 from ringlet.passes.lists import update_lists_in_place
-from ringlet.storage import load
 from ringlet.text import one_of, printable, quoted, suggestion
 from ringlet.verification import resolved
 from ringlet.verification.structure import is_deferred
-
-ModelSource = Model | StrPath | bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +60,6 @@ def tensor_at(place: Hashable) -> Tensor | None:
         case (Graph() as graph, int(position)):
             return graph.outputs[position]
     return None
-
-
-def loaded(source: ModelSource) -> Model:
-    if not isinstance(source, Model | str | os.PathLike | bytes | bytearray | memoryview):
-        raise OptionError(f"the model is a {type(source).__name__}; give a Model, a path or bytes")
-    return source if isinstance(source, Model) else load(source)
 
 
 def described(node: Node) -> str:

@@ -21,6 +21,7 @@ from ringlet.quantizer.ranges import Ranges
 from ringlet.quantizer.report import QuantizationReport, QuantizationResult
 from ringlet.quantizer.summary import measure_ports, size_of
 from ringlet.schemes import Granularity, Precision
+from ringlet.storage import ModelSource, loaded
 from ringlet.text import counted, one_of
 from ringlet.verification import resolved, verify
 
@@ -30,19 +31,17 @@ _LEAST_SIZE = 64
 
 
 def quantize_weights(
-    model: source.ModelSource, dtype: str = "int8", granularity: str | None = None, **options: Any
+    model: ModelSource, dtype: str = "int8", granularity: str | None = None, **options: Any
 ) -> Model:
     """A smaller model that still computes in float32. `dtype` is int8, int4 or float16.
 
     A DEQUANTIZE expands each constant, so that all runtimes compute the same. It takes `layers`.
     """
-    return _narrowed(
-        source.loaded(model), dtype, Options.given(granularity=granularity, **options)
-    )[0]
+    return _narrowed(loaded(model), dtype, Options.given(granularity=granularity, **options))[0]
 
 
 def quantize_weights_with_report(
-    model: source.ModelSource,
+    model: ModelSource,
     dtype: str = "int8",
     granularity: str | None = None,
     *,
@@ -50,7 +49,7 @@ def quantize_weights_with_report(
     **options: Any,
 ) -> QuantizationResult:
     """As `quantize_weights`, with a report. It measures error only if there is `evaluation`."""
-    original, chosen = source.loaded(model), Options.given(granularity=granularity, **options)
+    original, chosen = loaded(model), Options.given(granularity=granularity, **options)
     narrow, layers = _narrowed(original, dtype, chosen)
     called, pairs, data_notes = source.entries(original), {}, []
     sources = {} if evaluation is None else running.samples_by_entry(evaluation, called, chosen)
