@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from ringlet.errors import ExecutionError
 from ringlet.program import SLACK
 
 PAGE = mmap.PAGESIZE
@@ -68,7 +69,11 @@ class Guards(ExitStack):
             raise AssertionError("generated code wrote outside a buffer")
 
     def _output(self, port, *count):
-        return self._array((*count, *port.shape), port.dtype.numpy)
+        try:
+            return self._array((*count, *port.shape), port.dtype.numpy)
+        except MemoryError:
+            # A long loop can use up the mappings, since the guards of every output are kept.
+            raise ExecutionError("there is no room for more guards") from None
 
     def _array(self, shape, dtype):
         return self._alone(math.prod(shape) * dtype.itemsize, 0, 1).view(dtype).reshape(shape)
