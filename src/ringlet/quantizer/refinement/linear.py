@@ -12,6 +12,7 @@ from ringlet.graph import Array, Node
 from ringlet.ops.convolution import Conv2D
 from ringlet.ops.core import ACTIVATION_RANGES, Operator, Window, bind
 from ringlet.ops.fully_connected import FullyConnected
+from ringlet.runtime.tasks import mapped_ahead
 
 # So many elements stay in the cache from one NumPy call to the next.
 _CHUNK = 1 << 16
@@ -95,20 +96,28 @@ class Linear:
         grouped = taps.reshape(len(positions), -1, self.groups, self._depth).transpose(2, 0, 1, 3)
         return np.ascontiguousarray(grouped).reshape(self.groups, len(positions), -1)
 
-    def apply(self, inputs: Array) -> Array:
-        """The layer's outputs for many samples."""
+    def apply(self, inputs: Array, threads: int = 1) -> Array:
+        """The layer's outputs for many samples. They do not depend on the number of threads."""
         images, matrix = inputs.reshape(-1, *self._image), self.matrix
         down, across = self._windows
         outputs = np.empty((len(images), down.count, across.count, self.channels), np.float32)
         is_depthwise = self.groups == self.channels > 1 and self._depth == 1
         multiply = self._by_channels if is_depthwise else self._by_matrices
         # A large matrix is worth reading only for many rows at a time.
-        for chunk in chunks(len(images), outputs[0].size // (1 + matrix.size // _CHUNK)):
-            part = outputs[chunk]
-            multiply(self._patches(images[chunk]), matrix, part)
-            lines = part.reshape(-1, across.count * self.channels)
-            lines += np.tile(self.bias, across.count)
-            part.clip(*output_limits(self.operator), out=part)
+        runs = list(chunks(len(images), outputs[0].size // (1 + matrix.size // _CHUNK)))
+        bias, limits = np.tile(self.bias, across.count), output_limits(self.operator)
+
+        @np.errstate(all="ignore")
+        def compute(share: list[slice]) -> None:
+            for run in share:
+                part = outputs[run]
+                multiply(self._patches(images[run]), matrix, part)
+                part.reshape(-1, len(bias))[:] += bias
+                part.clip(*limits, out=part)
+
+        shares = [runs[first::threads] for first in range(min(threads, len(runs)))]
+        for _ in mapped_ahead(compute, shares, threads, ahead=threads):
+            pass
         return outputs.reshape(len(inputs), *self.operator.output.shape)
 
     def _patches(self, images: Array) -> Array:

@@ -79,7 +79,7 @@ class Refiner:
         # By the entry's position.
         self.learning: dict[int, Subset] = {}
         self.set_aside: dict[int, Subset] = {}
-        self._runner = NodeRunner()
+        self._runner = NodeRunner(job.options.threads)
         called = {sub for g in job.model.graphs for node in g.nodes for sub in node.subgraphs()}
         for position, entry in enumerate(job.entries):
             reservoir = job.calibration.reservoirs.get(entry)

@@ -11,6 +11,7 @@ from ringlet.ops.reshaping import ExpandDims, Reshape, Squeeze
 from ringlet.quantizer import running
 from ringlet.quantizer.refinement.linear import Linear
 from ringlet.runtime import Engine
+from ringlet.runtime.tasks import core_count
 from ringlet.verification.structure import is_deferred
 
 # The first axis counts samples.
@@ -52,13 +53,14 @@ def steps(graph: Graph, *stores: Values) -> Iterator[Node]:
 class NodeRunner:
     """Layers whose weights keep changing run in NumPy. The others are compiled, each kind once."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int | None = None) -> None:
+        self._threads = threads or core_count()
         self._engines: dict[Hashable, Engine] = {}
 
     def run(self, node: Node, values: Mapping[Tensor, Array], keep_state: bool = False) -> Values:
         inputs = [values[tensor] for tensor in computed_inputs(node)]
         if layer := Linear.of(node):
-            outputs = [layer.apply(inputs[0])]
+            outputs = [layer.apply(inputs[0], self._threads)]
         elif isinstance(bind(node), Reshape | Squeeze | ExpandDims):
             outputs = [inputs[0].reshape(len(inputs[0]), *node.outputs[0].shape)]
         else:
