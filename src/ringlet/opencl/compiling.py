@@ -181,5 +181,5 @@ def _constants(steps: Sequence[_Step], memory: _Memory, device: Device) -> tuple
         record = [number * CODES_PER_STEP, *[offsets[buffer] for buffer in step.kernel.buffers]]
         image[start : start + 4 * len(record)].view(np.uint32)[:] = record
     for buffer, start in weights.items():
-        image[start : start + buffer.bytes] = initial_bytes(buffer)
+        buffer.move_into(image, start)
     return records, image
